@@ -9,6 +9,8 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from csv2wds.arrays import text_offsets
+
 Keys = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -53,13 +55,33 @@ def hash_values(column: pa.Array | pa.ChunkedArray, seed: int = 0) -> Keys:
     text = text.fill_null("") if text.null_count else text
     if not len(text):
         return np.empty(0, np.uint64)
-    _, offset_buffer, data_buffer = text.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(text) + 1, 4 * text.offset).astype(np.int64)
-    data = b"".join([memoryview(data_buffer or b"")[offsets[0] : offsets[-1]], bytes(8)])
+    offsets = text_offsets(text)
+    data = b"".join([memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[-1]], bytes(8)])
+    lengths = offsets[1:] - offsets[:-1]
+    width, filled = int(lengths.max()), int(np.count_nonzero(lengths))
+    if not 0 < width * filled == len(data) - 8:
+        return _hash_ragged(data, lengths.astype(np.int64), seed)
+    # Identifiers tend to have one length. Their words lie evenly spaced, and need no gathering.
+    keys = _first_keys(np.array([width]), seed)
+    for start in range(0, width, 8):
+        words = np.ndarray(filled, "<u8", data, start, width) & _FIRST_BYTES[min(8, width - start)]
+        keys = scramble(np.bitwise_xor(words, keys, out=words))
+    if filled == len(text):
+        return keys
+    with_empty = np.full(len(text), scramble(_first_keys(np.array([0]), seed))[0])
+    with_empty[lengths > 0] = keys
+    return with_empty
+
+
+def _first_keys(lengths: NDArray[np.int64], seed: int) -> Keys:
+    return scramble(lengths.view(np.uint64) * _GOLDEN + np.uint64(seed))
+
+
+def _hash_ragged(data: bytes, left: NDArray[np.int64], seed: int) -> Keys:
+    """Eight bytes of every value at a time. `left` begins as their lengths."""
     words = np.ndarray(len(data) - 7, "<u8", data, strides=1)  # the eight bytes from each byte on
-    starts, left = offsets[:-1] - offsets[0], offsets[1:] - offsets[:-1]
-    keys = left.view(np.uint64) * _GOLDEN + np.uint64(seed)
-    keys = scramble(scramble(keys) ^ (words[starts] & _FIRST_BYTES.take(left, mode="clip")))
+    starts = np.cumsum(left) - left
+    keys = scramble(_first_keys(left, seed) ^ (words[starts] & _FIRST_BYTES.take(left, mode="clip")))
     longer = np.flatnonzero(left > 8)
     while len(longer):
         starts[longer] += 8

@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from csv2wds.hashing import hash_values, permutation
 
@@ -27,3 +28,11 @@ def test_a_permutation_puts_any_item_anywhere_equally_often():
     places = np.array([permutation(seed, 5) for seed in range(5000)])
     assert (np.sort(places) == np.arange(5)).all()
     assert all(abs(np.bincount(column) - 1000).max() < 120 for column in places.T)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8, 9, 16, 21])
+@pytest.mark.parametrize("gaps", [[], ["", None]])
+def test_values_of_one_length_hash_as_they_do_among_others(width, gaps):
+    values = ["a" * width, *gaps, "b" * (width - 1) + "c"]
+    among_others = hash_values(pa.array([*values, "x" * 30]), seed=5)[:-1]
+    assert hash_values(pa.array(["first", *values])[1:], seed=5).tolist() == among_others.tolist()

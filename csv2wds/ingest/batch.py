@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 import pyarrow as pa
 
+from csv2wds import arrays
+from csv2wds.arrays import Ints, Mask
 from csv2wds.errors import inert
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers, Mask
 from csv2wds.ingest.chunks import Chunk
 from csv2wds.ingest.columns import Columns, with_folders
 from csv2wds.ingest.formats import delimited, jsonl, parquet
@@ -146,7 +146,7 @@ class Batch:
         return sorted(bad)
 
     @cached_property
-    def _lines(self) -> Integers:
+    def _lines(self) -> Ints:
         return self._rows.lines()
 
     def _trace(self, line: int) -> tuple[int, int]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers, Mask
+from csv2wds import arrays
+from csv2wds.arrays import Ints, Mask
 from csv2wds.ingest.batch import Batch
 from csv2wds.ingest.chunks import Chunk
 from csv2wds.ingest.columns import Columns
@@ -55,7 +55,7 @@ class Parser:
             outcome.pieces = batch.pieces(pa.Table.from_arrays(columns, schema=self.verdict.schema))
         return outcome
 
-    def _classify(self, batch: Batch) -> dict[int, Integers]:
+    def _classify(self, batch: Batch) -> dict[int, Ints]:
         """The kind of each cell, in the columns that came as text and may be more."""
         cells = batch.cells
         for column in batch.kinds:
@@ -73,7 +73,7 @@ class Parser:
                 found[column] = np.where((kind & kinds.VALUE > 0) & (kind & kinds.TIME == 0), kinds.VALUE, kind)
         return found
 
-    def _evidence(self, batch: Batch, found: Mapping[int, Integers]) -> Evidence:
+    def _evidence(self, batch: Batch, found: Mapping[int, Ints]) -> Evidence:
         evidence, kept = Evidence(), batch.kept()
         declared = {column: kind for column, kind in batch.kinds.items() if column not in self.demands}
         for column, kind in declared.items():
@@ -86,7 +86,7 @@ class Parser:
                 evidence.tally(column, batch.style).add(kind, count, batch.example(column, int(rows[first])))
         return evidence
 
-    def _values(self, batch: Batch, column: int, kind: Integers | None, outcome: Outcome) -> pa.Array:
+    def _values(self, batch: Batch, column: int, kind: Ints | None, outcome: Outcome) -> pa.Array:
         type, cells = self.verdict.types[column], batch.cells.get(column)
         if cells is None:
             return pa.nulls(batch.count, type)
@@ -103,7 +103,7 @@ class Parser:
             outcome.doubtful |= column not in self.demands or bool(open_to_doubt)
         return array
 
-    def _reject(self, batch: Batch, column: int, kind: Integers, misfits: Mask) -> None:
+    def _reject(self, batch: Batch, column: int, kind: Ints, misfits: Mask) -> None:
         name, type = self.columns.names[column], self.verdict.types[column]
         reading, asked = self.verdict.reading(column, batch.style), self._is_asked(column)
         rows = np.flatnonzero(misfits)

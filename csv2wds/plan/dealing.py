@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from csv2wds.plan.spans import Ints
+from csv2wds.arrays import Ints
 
 Tail = Literal["share", "drop", "pad"]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from csv2wds.arrays import Ints, edges_of
 from csv2wds.hashing import derive, permutation, random_keys
-from csv2wds.plan.spans import Ints, edges_of
 
 # These choose the layout of a new pass. A state carries its layout, so they can be tuned freely.
 # With 64 strata, batches of data sorted by label are about as mixed as in a perfect shuffle.

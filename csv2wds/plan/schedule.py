@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from csv2wds.arrays import Ints, edges_of
 from csv2wds.errors import Error
 from csv2wds.plan.dealing import Dealer, Flowing, Stepped, Tail
 from csv2wds.plan.order import Blocks, Layout
-from csv2wds.plan.spans import Ints, Spans, edges_of
+from csv2wds.plan.spans import Spans
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-
-
-def edges_of(sizes: Ints) -> Ints:
-    """Where each of these consecutive things starts, and then where the last one ends."""
-    edges = np.zeros(len(sizes) + 1, np.int64)
-    edges[1:] = sizes
-    return np.cumsum(edges, out=edges)
+from csv2wds.arrays import Ints, edges_of
 
 
 @dataclass(frozen=True, eq=False)

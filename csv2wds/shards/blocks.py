@@ -7,10 +7,13 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 import xxhash
+from numpy.typing import NDArray
 
+from csv2wds.arrays import text_bytes
 from csv2wds.shards import tar
+from csv2wds.shards.floats import float_matrix, float_run, worth_compressing
 from csv2wds.shards.text import json_lines
-from csv2wds.shards.types import is_text, text_bytes
+from csv2wds.shards.types import is_text
 
 _SHORT = 100  # bytes a value: longer text seldom repeats
 
@@ -32,7 +35,8 @@ class Encoder:
     def __init__(self, layout: str, schema: pa.Schema, key_prefix: str = "") -> None:
         self._layout, self._key_prefix = layout, key_prefix
         self._text = [index for index, kind in enumerate(schema.types) if is_text(kind)]
-        self._parquet = _parquet_settings(schema)
+        self._floats = [index for index, kind in enumerate(schema.types) if pa.types.is_floating(kind)]
+        self._parquet = {floats_too: _parquet_settings(schema, floats_too) for floats_too in (False, True)}
 
     def dictionaries(self, batch: pa.RecordBatch) -> dict[int, pa.DictionaryArray]:
         """Short text as dictionaries, by its column's place. One hashing then serves Parquet and the statistics."""
@@ -46,27 +50,28 @@ class Encoder:
             run = tar.members(self._key_prefix, first_row, "json", lines)
             return Encoded(run, 0, len(run), checksum(run))
         repeating = {index: coded for index, coded in dictionaries.items() if 2 * len(coded.dictionary) <= len(batch)}
-        names = batch.schema.names
+        names, settings = batch.schema.names, self._parquet[worth_compressing(batch, self._floats)]
         # A stored schema would say "dictionary", and so give other readers a type that varies by block.
-        if repeating and not self._parquet["store_schema"]:
+        if repeating and not settings["store_schema"]:
             batch = pa.RecordBatch.from_arrays([repeating.get(*each) for each in enumerate(batch.columns)], names=names)
         sink, coded_names = pa.BufferOutputStream(), [names[index] for index in repeating]
-        with pq.ParquetWriter(sink, batch.schema, use_dictionary=coded_names, **self._parquet) as writer:
+        with pq.ParquetWriter(sink, batch.schema, use_dictionary=coded_names, **settings) as writer:
             writer.write_batch(batch, row_group_size=len(batch))
         content = sink.getvalue().to_pybytes()
         member = tar.members(self._key_prefix, first_row, "parquet", [content])
         return Encoded(member, tar.RECORD, len(content), checksum(content))
 
 
-def _parquet_settings(schema: pa.Schema) -> dict[str, Any]:
+def _parquet_settings(schema: pa.Schema, compress_floats: bool) -> dict[str, Any]:
     """Packed differences make integers about as small as a dictionary with zstd does, in half the time both ways.
 
     The rest takes LZ4, which decodes twice as fast as zstd. Timestamps are too coarse for differences to pack well.
     """
     packed = {field.name for field in schema if pa.types.is_integer(field.type) or pa.types.is_date(field.type)}
+    raw = packed | {field.name for field in schema if pa.types.is_floating(field.type) and not compress_floats}
     return {
         "column_encoding": dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
-        "compression": {name: "none" if name in packed else "lz4" for name in schema.names},
+        "compression": {name: "none" if name in raw else "lz4" for name in schema.names},
         "write_statistics": False,
         "write_batch_size": 1 << 16,
         # Parquet's own types carry all of ours, but for the name of a time zone.
@@ -74,21 +79,46 @@ def _parquet_settings(schema: pa.Schema) -> dict[str, Any]:
     }
 
 
-class Decoder:
-    """Decodes the chosen columns only. Text columns among `coded` may come as dictionaries, which is quicker."""
+class Decoded(NamedTuple):
+    columns: pa.RecordBatch
+    matrices: dict[int, NDArray[Any]]  # Those that could be read where they lie. `columns` may lack theirs.
 
-    def __init__(self, layout: str, schema: pa.Schema, names: Sequence[str], coded: Sequence[str] = ()) -> None:
+
+class Decoder:
+    """Decodes the chosen columns only. Two hints make that quicker, where a block allows.
+
+    Text columns among `coded` may come as dictionaries. Each list of names in `matrices` may come as one matrix.
+    """
+
+    def __init__(
+        self,
+        layout: str,
+        schema: pa.Schema,
+        names: Sequence[str],
+        coded: Sequence[str] = (),
+        matrices: Mapping[int, Sequence[str]] | None = None,
+    ) -> None:
         self._layout = layout
         self._indices = [schema.get_field_index(name) for name in names]
         self._coded = [schema.get_field_index(name) for name in coded if is_text(schema.field(name).type)]
+        self._runs = {key: run for key, each in (matrices or {}).items() if (run := float_run(schema, each))}
+        self._others = [index for index in self._indices if not any(index in run[1:] for run in self._runs.values())]
         self.schema = pa.schema([schema.field(index) for index in self._indices])
 
-    def decode(self, data: bytes | memoryview) -> pa.RecordBatch:
+    def decode(self, data: bytes | memoryview) -> Decoded:
         if self._layout == "rows":
-            return contiguous(self._from_json(tar.joined_text(data)))
+            return Decoded(contiguous(self._from_json(tar.joined_text(data))), {})
         reader = pq.ParquetReader()  # `ParquetFile` would take a dot in a name for a nested column.
-        reader.open(pa.BufferReader(data), read_dictionary=self._coded)
-        return contiguous(reader.read_all(column_indices=self._indices, use_threads=False))
+        reader.open(pa.BufferReader(data), read_dictionary=self._coded, pre_buffer=False)
+        if self._runs:
+            block, matrices = contiguous(reader.read_all(column_indices=self._others, use_threads=False)), {}
+            for key, run in self._runs.items():
+                first = block.column(self._others.index(run[0]))
+                if (matrix := float_matrix(data, reader.metadata, run, first)) is not None:
+                    matrices[key] = matrix
+            if len(matrices) == len(self._runs):
+                return Decoded(block, matrices)
+        return Decoded(contiguous(reader.read_all(column_indices=self._indices, use_threads=False)), {})
 
     def _from_json(self, lines: bytes) -> pa.Table:
         as_written = [

@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from csv2wds.shards.types import is_text, text_bytes
-
-Ints = NDArray[np.int64]
+from csv2wds.arrays import Ints, text_bytes
+from csv2wds.shards.types import is_text
 
 MOST_VALUES = 100_000
 _MOST_VALUES_IN_ALL = 4_000_000

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from csv2wds.arrays import text_offsets
 from csv2wds.shards.options import ShardOptions
-from csv2wds.shards.types import is_text, text_offsets
+from csv2wds.shards.types import is_text
 
 _OFFSET_BYTES = 4
 

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from csv2wds.arrays import text_offsets
 from csv2wds.shards.stored import Stored
 from csv2wds.shards.text import json_lines, spelled
-from csv2wds.shards.types import is_text, text_offsets
+from csv2wds.shards.types import is_text
 from csv2wds.storage.store import Write
 from csv2wds.threads import Pool, usable_cores
 

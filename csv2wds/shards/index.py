@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 
+from csv2wds.arrays import edges_of
 from csv2wds.shards.blocks import contiguous
 from csv2wds.shards.manifest import NAME, Manifest, damaged
 from csv2wds.shards.options import MOST_BLOCK_ROWS
@@ -63,9 +64,7 @@ class Index:
     @cached_property
     def starts(self) -> NDArray[np.int64]:
         """Each block's first row, and then the number of rows."""
-        starts = np.zeros(len(self) + 1, np.int64)
-        starts[1:] = self.rows
-        return np.cumsum(starts, out=starts)
+        return edges_of(self.rows)
 
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> Self:

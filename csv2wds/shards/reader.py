@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from csv2wds.errors import Error, inert
-from csv2wds.shards.blocks import Decoder, checksum
+from csv2wds.shards.blocks import Decoded, Decoder, checksum
 from csv2wds.shards.index import Index
 from csv2wds.shards.manifest import Shard
 from csv2wds.shards.side_files import TRIES, missing
@@ -80,20 +80,20 @@ class BlockReader:
                 found[number] = self._checked(number, span[start : start + self._index.length.item(number)])
         return [found[number] for number in run]
 
-    def decode(self, number: int, data: Data, decoder: Decoder) -> pa.RecordBatch:
+    def decode(self, number: int, data: Data, decoder: Decoder) -> Decoded:
         try:
-            batch = decoder.decode(data)
+            decoded = decoder.decode(data)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self._bad(number, f"cannot be decoded ({inert(str(error), 120)})") from None
-        if len(batch) != self._index.rows[number]:
-            raise self._bad(number, f"has {len(batch):,} rows, but the index says {self._index.rows[number]:,}")
-        return batch
+        if (rows := len(decoded.columns)) != self._index.rows[number]:
+            raise self._bad(number, f"has {rows:,} rows, but the index says {self._index.rows[number]:,}")
+        return decoded
 
     def batches(self, numbers: Sequence[int], decoder: Decoder) -> Generator[pa.RecordBatch, None, None]:
         """These blocks in order, read a little ahead. The reader is closed afterwards."""
 
         def read(number: int) -> pa.RecordBatch:
-            return self.decode(number, self.fetch([number])[0], decoder)
+            return self.decode(number, self.fetch([number])[0], decoder).columns
 
         with Pool(max(8, min(16, usable_cores()))) as pool:
             try:

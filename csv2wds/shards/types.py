@@ -2,9 +2,7 @@
 
 import re
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 _BY_NAME = {
     **{f"{sign}int{bits}": pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)},
@@ -41,18 +39,6 @@ def storable_type(kind: pa.DataType) -> pa.DataType | None:
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind))
-
-
-def text_offsets(column: pa.Array) -> NDArray[np.int32]:
-    """Where each value of a string array starts in its data buffer, and then where the last one ends."""
-    if not len(column):
-        return np.zeros(1, np.int32)
-    return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
-
-
-def text_bytes(column: pa.Array) -> int:
-    offsets = text_offsets(column)
-    return int(offsets[-1] - offsets[0])
 
 
 def as_number(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -118,7 +118,7 @@ class _Checker:
         try:
             if self._header and tarfile.TarInfo.frombuf(bytes(header), "ascii", "replace").size != block.length:
                 return "its tar header gives the wrong size"
-            batch = self._decoder.decode(data)
+            batch = self._decoder.decode(data).columns
         except tarfile.HeaderError:
             return "its tar header is damaged"
         except (pa.ArrowException, OSError, ValueError):

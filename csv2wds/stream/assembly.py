@@ -4,31 +4,21 @@ Between the two, rows are held in a few slabs: a row-major matrix for each dense
 Shuffling then moves whole rows, and a batch costs one copy for each slab, however many columns there are.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from csv2wds.errors import Error, UsageError, inert, listing
 from csv2wds.shards.types import type_name
 from csv2wds.stream.outputs import Array, Codes, Numbers, Output, Plain
+from csv2wds.stream.shelf import take_rows
 
 FORMATS = ("torch", "numpy", "arrow", "pandas")
 ROW, REPEAT, SOURCE = "__row__", "__repeat__", "__source__"
-# Arrow's own allocator sits on large buffers after they are freed, which doubled the memory taken by long text.
-_PROMPT_POOL = pa.system_memory_pool()
-
-
-def take_rows(table: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
-    indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
-    return pc.take(table, indices, memory_pool=_PROMPT_POOL)
-
-
-def join_tables(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return pa.concat_batches(tables, memory_pool=_PROMPT_POOL)
 
 
 class Slabs(NamedTuple):
@@ -110,27 +100,40 @@ class Assembly:
     def mark(self, dense: list[Array], name: str) -> Array | None:
         return dense[len(self._dense) + self.marks.index(name)] if name in self.marks else None
 
-    def write(self, block: pa.RecordBatch, dense: list[Array]) -> pa.RecordBatch | None:
+    def float_matrices(self) -> dict[int, list[str]]:
+        """By slab, the columns of each float matrix that no other entry reads. `write` can take those ready-made."""
+        uses = Counter([*self._table_columns, *(name for entry in self._dense for name in entry.columns)])
+        return {
+            slab: entry.columns
+            for slab, entry in enumerate(self._dense)
+            if entry.held_as.startswith("float") and all(uses[name] == 1 for name in entry.columns)
+        }
+
+    def write(
+        self, block: pa.RecordBatch, dense: list[Array], matrices: Mapping[int, Array] | None = None
+    ) -> pa.RecordBatch | None:
         """Put a block's rows in dense slabs of its length, and give its part of the table."""
         if not block.schema.equals(self._fitting):
-            fitted = [self._conformed(block, field) for field in self.schema]
-            conformed = pa.RecordBatch.from_arrays(fitted, names=self.schema.names)
+            fields = list(map(self.schema.field, block.schema.names))
+            conformed = pa.RecordBatch.from_arrays(
+                list(map(self._conformed, block.columns, fields)), block.schema.names
+            )
             if conformed.schema.equals(block.schema):
                 self._fitting = block.schema
             block = conformed
-        for entry, slab in zip(self._dense, dense, strict=False) if len(block) else ():
-            entry.write(block, slab)
+        for slab, entry in enumerate(self._dense if len(block) else ()):
+            if matrices and slab in matrices and isinstance(entry, Numbers):
+                entry.write_matrix(matrices[slab], dense[slab])
+            else:
+                entry.write(block, dense[slab])
         return block.select(self._table_columns) if self._table_columns else None
 
     def encode(self, block: pa.RecordBatch) -> Slabs:
         dense = self.allocate(len(block))
-        return Slabs(dense, self.write(block, dense))
-
-    def present(self, rows: Slabs) -> Any:
-        return self.presenter()(rows)
+        return Slabs(dense, self.write(block.select(self.schema.names), dense))
 
     def presenter(self) -> Callable[[Slabs], Any]:
-        """`present`, with all that can be decided once decided: it runs for every batch."""
+        """Turns slabs into the user's batch. It runs for every batch, so all that can be is decided here."""
         wrap: Callable[[Array], Any] = _arrow if self._exact else _same
         if self._format == "torch":
             import torch
@@ -165,9 +168,8 @@ class Assembly:
 
         return to_frame(pa.table(batch), self._nullable)
 
-    def _conformed(self, block: pa.RecordBatch, field: pa.Field) -> pa.Array:
+    def _conformed(self, column: pa.Array, field: pa.Field) -> pa.Array:
         """A column in the type that was fitted: another dataset, or a DataFrame, may have it in another."""
-        column = block.column(field.name)
         if column.type == field.type or (
             field.name in self.coded and column.type == pa.dictionary(pa.int32(), field.type)
         ):

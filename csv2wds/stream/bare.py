@@ -23,6 +23,7 @@ from csv2wds.stream.batches import Stretch, cut_batches
 from csv2wds.stream.encoding import Encoding
 from csv2wds.stream.feed import Feed, Stint
 from csv2wds.stream.options import Options
+from csv2wds.stream.shelf import Shelf
 from csv2wds.stream.stock import split, worker_place
 from csv2wds.stream.tars import tar_tables
 from csv2wds.stream.windows import Threads
@@ -84,13 +85,12 @@ class BareFeed(Feed):
                     parts.append(self.assembly.encode(contiguous(table)))
                     rows, size = rows + len(table), size + table.nbytes
                 own_seed = derive(seed, stint.place.rank, worker_place()[0], buffer)
-                order, (dense, text) = (
-                    permutation(own_seed, rows) if stint.options.shuffle else np.arange(rows),
-                    Slabs.joined(parts),
-                )
-                yield Stretch(
-                    Slabs([slab.take(order, 0) for slab in dense], text and contiguous(pa.table(text))), order, 0, rows
-                )
+                order = permutation(own_seed, rows) if stint.options.shuffle else np.arange(rows)
+                dense = [
+                    np.concatenate(slab).take(order, 0) for slab in zip(*(part.dense for part in parts), strict=True)
+                ]
+                shelf = Shelf([part.table for part in parts], order) if self.assembly.has_text else None
+                yield Stretch(dense, shelf, 0, rows)
 
     def _tables(self, seed: int, stint: Stint, traffic: Traffic) -> Generator[pa.Table, None, None]:
         """The draws never end, so every rank and worker gets shards, however few there are."""

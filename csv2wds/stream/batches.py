@@ -6,29 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from csv2wds.plan.lanes import Cut
-from csv2wds.plan.spans import Ints
-from csv2wds.stream.assembly import REPEAT, Assembly, Slabs, take_rows
+from csv2wds.stream.assembly import REPEAT, Assembly, Slabs
+from csv2wds.stream.outputs import Array
+from csv2wds.stream.shelf import Shelf
 
 
 class Stretch(NamedTuple):
-    """Positions `start` to `stop` of a window. Its dense slabs are in their order; its table's rows are at `order`."""
+    """Positions `start` to `stop` of a window."""
 
-    slabs: Slabs
-    order: Ints
+    dense: list[Array]
+    shelf: Shelf | None
     start: int
     stop: int
 
 
 def cut_batches(stretches: Iterator[Stretch], cuts: Iterator[Cut], assembly: Assembly) -> Iterator[Slabs | None]:
     """None stands for a step at which this source of a mix has no row."""
-    nothing = Stretch(Slabs([], None), np.empty(0, np.int64), 0, 0)
-    (dense, table), order, at, end = nothing
+    nothing = Stretch([], None, 0, 0)
+    dense, shelf, at, end = nothing
 
     def copied(start: int, stop: int) -> Slabs:
         """A batch shares no memory with its window."""
-        return Slabs(
-            [slab[start:stop].copy() for slab in dense], None if table is None else take_rows(table, order[start:stop])
-        )
+        return Slabs([slab[start:stop].copy() for slab in dense], shelf and shelf.take(start, stop))
 
     for count, new, size in cuts:
         if not count:
@@ -41,8 +40,8 @@ def cut_batches(stretches: Iterator[Stretch], cuts: Iterator[Cut], assembly: Ass
             parts, needed = [], count
             while needed:
                 if at == end:
-                    (dense, table), order, at, end = nothing  # Free this window before the one after the next is begun.
-                    (dense, table), order, at, end = next(stretches)
+                    dense, shelf, at, end = nothing  # Free this window before the one after the next is begun.
+                    dense, shelf, at, end = next(stretches)
                 stop = min(end, at + needed)
                 parts.append(copied(at, stop))
                 at, needed = stop, needed - (stop - at)

@@ -67,7 +67,7 @@ class Encoding:
                     "with read_csv(dtype=str)."
                 )
         built = assembly(self, output)
-        return built.present(built.encode(contiguous(table)))
+        return built.presenter()(built.encode(contiguous(table)))
 
     def cardinalities(self, name: str) -> list[int]:
         """For a `Categorical` entry, the number of codes of each column, 0 included: the sizes for `nn.Embedding`."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from csv2wds.arrays import fill_matrix, numbers
 from csv2wds.errors import Error, inert
 from csv2wds.hashing import hash_values
 from csv2wds.shards.types import as_number
+from csv2wds.stream.vocabulary import Vocabulary
 
 Array = NDArray[Any]
+
+_FEW_COLUMNS = 64  # With more, a step for each costs more than Arrow's slower loop.
+_VALUES_AT_ONCE = 1 << 15  # Columns are hashed together, in groups that stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -44,35 +50,43 @@ class Numbers:
         return "float32" if self.dtype == "bfloat16" else self.dtype  # NumPy has no bfloat16.
 
     def write(self, block: pa.RecordBatch, out: Array) -> None:
-        block = block.select(self.columns)
         if out.dtype.kind != "f":
             self._write_whole(block, out)
-            return
-        if not _NUMBERS.issuperset(block.schema.types):
-            block = pa.RecordBatch.from_arrays([_ticks(column) for column in block.columns], names=self.columns)
-        # NumPy turns columns into rows faster than Arrow does, until there are too many for the processor's cache.
-        by_row = len(self.columns) > 64
-        values = block.to_tensor(null_to_nan=True, row_major=by_row).to_numpy()
-        if self.fill is not None or self.shift is not None:
+        elif len(self.columns) > _FEW_COLUMNS:
+            block = block.select(self.columns)
+            if not _NUMBERS.issuperset(block.schema.types):
+                block = pa.RecordBatch.from_arrays(list(map(_ticks, block.columns)), names=self.columns)
+            self.write_matrix(block.to_tensor(null_to_nan=True).to_numpy(), out)
+        else:
+            values = np.empty(out.shape, order="F") if self._adjusts else out
+            fill_matrix(values, [_ticks(block.column(name)) for name in self.columns])
+            if self._adjusts:
+                self.write_matrix(values, out)
+
+    def write_matrix(self, values: Array, out: Array) -> None:
+        """From the columns side by side, with NaN for missing. `values` is overwritten, unless it is read-only."""
+        if self._adjusts:
             values = values.astype(np.float64, copy=not values.flags.writeable)
         with np.errstate(over="ignore"):
             if self.fill is not None:
-                flat = values.ravel("K")
-                gaps = np.flatnonzero(np.isnan(flat))
-                flat[gaps] = np.take(self.fill, gaps % len(self.columns) if by_row else gaps // len(block))
+                np.copyto(values, self.fill, where=np.isnan(values))
             if self.shift is not None and self.scale is not None:
                 values -= self.shift
                 values *= 1 / np.array(self.scale)
             np.copyto(out, values, casting="same_kind")
 
+    @property
+    def _adjusts(self) -> bool:
+        return self.fill is not None or self.shift is not None
+
     def _write_whole(self, block: pa.RecordBatch, out: Array) -> None:
-        for place, column in enumerate(block.columns):
+        for place, column in enumerate(map(block.column, self.columns)):
             if column.null_count:
                 raise Error(
                     f"Column '{inert(self.columns[place])}' has a missing value, which {self.dtype} cannot hold. "
                     "Ask for it as Numeric(name, fill=...), or use output='arrow'."
                 )
-            out[:, place] = _ticks(column).to_numpy()
+            out[:, place] = numbers(_ticks(column))
 
 
 @dataclass(frozen=True)
@@ -93,25 +107,32 @@ class Codes:
         return [1 + len(vocabulary) for vocabulary in self.vocabularies]
 
     def write(self, block: pa.RecordBatch, out: Array) -> None:
-        by_column = np.empty(out.shape[::-1], out.dtype)
-        for place, name in enumerate(self.columns):
-            column = block.column(name)
-            if pa.types.is_dictionary(column.type):  # Look each distinct value up once.
-                codes = np.concatenate([self._codes(column.dictionary, place), [0]])
-                indices = (pc.coalesce(column.indices, _ABSENT) if column.null_count else column.indices).to_numpy()
-                codes.take(indices, out=by_column[place], mode="wrap")
-            else:
-                by_column[place] = self._codes(column, place)
+        by_column, columns = np.empty(out.shape[::-1], out.dtype), list(map(block.column, self.columns))
+        place, step = 0, max(1, _VALUES_AT_ONCE // len(block)) if self.buckets else 1
+        for kind, run in groupby(columns, lambda column: column.type):
+            if pa.types.is_dictionary(kind):  # Look each distinct value up once.
+                for column in run:
+                    codes = np.concatenate([self._codes(column.dictionary, place), [0]])
+                    indices = pc.coalesce(column.indices, _ABSENT) if column.null_count else column.indices
+                    codes.take(numbers(indices), out=by_column[place], mode="wrap")
+                    place += 1
+                continue
+            while group := list(islice(run, step)):
+                values = pa.concat_arrays(group) if len(group) > 1 else group[0]
+                by_column[place : place + len(group)] = self._codes(values, place).reshape(len(group), -1)
+                place += len(group)
         out[:] = by_column.T
 
+    @cached_property
+    def _lookups(self) -> list[Vocabulary]:
+        return list(map(Vocabulary, self.vocabularies or ()))
+
     def _codes(self, values: pa.Array, place: int) -> Array:
-        codes: Array
         if self.vocabularies is not None:
-            codes = pc.coalesce(pc.index_in(values, value_set=self.vocabularies[place]), _ABSENT).to_numpy() + 1
-            return codes
+            return self._lookups[place].codes(values)
         keys, buckets = hash_values(values), self.buckets or 1
         # NumPy divides several times as fast as it takes a remainder.
-        codes = (keys - keys // buckets * buckets + 1).view(np.int64)
+        codes: Array = (keys - keys // buckets * buckets + 1).view(np.int64)
         codes *= keys != _EMPTY_KEY  # That of a missing value, and of empty text, which CSV cannot tell from it.
         return codes
 

@@ -11,24 +11,24 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from csv2wds.arrays import Ints
 from csv2wds.hashing import permutation
 from csv2wds.plan.order import Part, Window
-from csv2wds.plan.spans import Ints
 from csv2wds.shards.blocks import Decoder
 from csv2wds.shards.reader import BlockReader, Data, Traffic
 from csv2wds.shards.stored import Stored
 from csv2wds.storage import is_remote
 from csv2wds.storage.cache import Cache
 from csv2wds.storage.connections import MOST_CONNECTIONS
-from csv2wds.stream.assembly import ROW, SOURCE, Assembly, Slabs, join_tables, take_rows
+from csv2wds.stream.assembly import ROW, SOURCE, Assembly
 from csv2wds.stream.batches import Stretch
 from csv2wds.stream.outputs import Array
+from csv2wds.stream.shelf import Shelf, take_rows
 from csv2wds.threads import Pool
 
 # Fetched beyond the window that is being decoded: enough to hide a tenth of a second at full speed.
 _BYTES_AHEAD = 32 << 20
 _WINDOWS_AHEAD = 8
-_FEW_VALUES = 8192  # With more, blocks tend to have no dictionary, and making one costs more than it saves.
 
 # For each block, the request that brings it, and its place in that request's answer.
 _Fetches = dict[int, tuple[Future[list[Data]], int]]
@@ -54,8 +54,8 @@ class _Decoding:
     def result(self) -> list[Stretch]:
         tables = [future.result() for future in self.tables]
         self.tables.clear()
-        slabs = Slabs(self.dense, None if tables[0] is None else join_tables(tables))
-        return [Stretch(slabs, self.order, start, stop) for start, stop in reversed(self.window.ranges)]
+        shelf = None if tables[0] is None else Shelf(tables, self.order)
+        return [Stretch(self.dense, shelf, start, stop) for start, stop in reversed(self.window.ranges)]
 
 
 class _Memory:
@@ -95,9 +95,14 @@ class Threads:
 class WindowReader:
     def __init__(self, stored: Stored, source: int, assembly: Assembly, cache: Cache | None, threads: Threads) -> None:
         self._index, self._source, self._assembly, self._threads = stored.index, source, assembly, threads
-        repeating = {column.name for column in stored.manifest.columns if 0 < (column.distinct or 0) <= _FEW_VALUES}
+        # With more values, blocks tend to have no dictionary, and making one costs more than it saves.
+        manifest, few = stored.manifest, stored.index.rows[0] // 3
+        repeating = {column.name for column in manifest.columns if 0 < (column.distinct or 0) <= few}
         coded = [name for name in assembly.coded if name in repeating]
-        self._decoder = Decoder(stored.manifest.layout, stored.manifest.schema, assembly.schema.names, coded)
+        matrices = {
+            slab: names for slab, names in assembly.float_matrices().items() if stored.with_missing.isdisjoint(names)
+        }
+        self._decoder = Decoder(manifest.layout, manifest.schema, assembly.schema.names, coded, matrices)
         self._reader = BlockReader(stored.store, stored.manifest.shards, stored.index, cache)
         self._remote = is_remote(stored.store.url)  # From disk, the decoding thread reads its block itself.
         threads.readers.append(self._reader)
@@ -160,15 +165,16 @@ class WindowReader:
         self, part: Part, fetch: tuple[Future[list[Data]], int] | None, into: _Decoding, start: int
     ) -> pa.RecordBatch | None:
         data = fetch[0].result()[fetch[1]] if fetch else self._reader.fetch([part.block])[0]
-        block, count = self._reader.decode(part.block, data, self._decoder), part.stop - part.start
+        (block, matrices), count = self._reader.decode(part.block, data, self._decoder), part.stop - part.start
         rows = None if part.seed is None else permutation(part.seed, len(block))[part.start : part.stop]
         if rows is not None:
-            block = take_rows(block, rows)
+            block, matrices = take_rows(block, rows), {slab: each[rows] for slab, each in matrices.items()}
         elif count < len(block):
             block = block.slice(part.start, count)
+            matrices = {slab: each[part.start : part.stop] for slab, each in matrices.items()}
         here, in_place = slice(start, start + count), into.window.seed is None
         dense = [slab[here] for slab in into.dense] if in_place else self._assembly.allocate(count)
-        table = self._assembly.write(block, dense)
+        table = self._assembly.write(block, dense, matrices)
         if (numbers := self._assembly.mark(dense, ROW)) is not None:
             numbers[:] = self._index.starts[part.block] + (np.arange(part.start, part.stop) if rows is None else rows)
         if (sources := self._assembly.mark(dense, SOURCE)) is not None:

@@ -11,6 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from csv2wds import Error
+from csv2wds.arrays import edges_of
 from csv2wds.hashing import permutation
 from csv2wds.plan import order
 from csv2wds.plan.dealing import Stepped
@@ -18,7 +19,7 @@ from csv2wds.plan.lanes import Lane, own_steps
 from csv2wds.plan.order import Blocks
 from csv2wds.plan.report import Report
 from csv2wds.plan.schedule import Schedule, Settings
-from csv2wds.plan.spans import Spans, edges_of
+from csv2wds.plan.spans import Spans
 from csv2wds.plan.state import Identity, State
 
 

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers
+from csv2wds import arrays
+from csv2wds.arrays import Ints
 from csv2wds.ingest.formats import proof
 from csv2wds.ingest.formats.rows import BadLine, Rows
 from csv2wds.ingest.inference import kinds
@@ -38,7 +38,7 @@ class Request:
 
 
 class _Sorted(NamedTuple):
-    starts: Integers  # the line of each good row
+    starts: Ints  # the line of each good row
     texts: list[bytes]
     bad: list[BadLine]
     empty: list[range]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from csv2wds import arrays
 from csv2wds.errors import Error, listing
-from csv2wds.ingest import arrays
 from csv2wds.ingest.formats.rows import BadLine, Rows
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from csv2wds import arrays
 from csv2wds.errors import Error, inert, listing
-from csv2wds.ingest import arrays
 from csv2wds.ingest.archives import random_access
 from csv2wds.ingest.columns import places
 from csv2wds.ingest.formats.rows import Rows
@@ -107,6 +107,6 @@ def _widened(array: pa.Array) -> tuple[pa.Array, int | None]:
     ) else kinds.VALUE
 
 
-def _time_kind(array: pa.Array, seconds: arrays.Integers) -> int:
+def _time_kind(array: pa.Array, seconds: arrays.Ints) -> int:
     distant = (np.abs(seconds[arrays.present(array)]) > NANOSECOND_REACH).any()
     return kinds.VALUE | kinds.TIME | kinds.DISTANT * bool(distant)

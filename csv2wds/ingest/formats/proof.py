@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from csv2wds.ingest import arrays
+from csv2wds import arrays
 from csv2wds.ingest.inference.dates import DAY_SECONDS, NANOSECOND_REACH
 from csv2wds.ingest.inference.numerals import EXACT_IN_FLOAT
 from csv2wds.ingest.syntax import bits

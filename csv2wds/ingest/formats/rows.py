@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from csv2wds.ingest.arrays import Integers
+from csv2wds.arrays import Ints
 
 
 class BadLine(NamedTuple):
@@ -20,7 +20,7 @@ class BadLine(NamedTuple):
 class Rows:
     count: int
     columns: dict[int, pa.Array]  # by place in the file: text, or values that are known to be right
-    lines: Callable[[], Integers]  # where each row starts; seldom needed, and not free
+    lines: Callable[[], Ints]  # where each row starts; seldom needed, and not free
     text: Callable[[int], str]  # of a row, by its index
     bad: list[BadLine] = field(default_factory=list)
     empty: list[range] = field(default_factory=list)  # of lines

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers, Mask
+from csv2wds import arrays
+from csv2wds.arrays import Ints, Mask
 from csv2wds.ingest.inference import kinds
 
 DAY_SECONDS = 86_400
@@ -59,9 +59,9 @@ _DIRECTIVES = {
 class Moments:
     """For each cell, its kind (0 if it is no date) and its time since 1970."""
 
-    kinds: Integers
-    seconds: Integers
-    nanoseconds: Integers
+    kinds: Ints
+    seconds: Ints
+    nanoseconds: Ints
 
 
 def read(cells: pa.Array, date_format: str | None, order: int = kinds.DAY_FIRST) -> Moments:
@@ -108,7 +108,7 @@ class _Fields:
     def has(self, name: str) -> Mask:
         return arrays.filled(self.text(name))
 
-    def number(self, name: str) -> Integers:
+    def number(self, name: str) -> Ints:
         return _integers(self.text(name))
 
 
@@ -150,7 +150,7 @@ def _moments(fields: _Fields, order: int | None) -> Moments:
     return Moments(kind * valid, seconds, nanoseconds)
 
 
-def _days(year: Integers, month: Integers, day: Integers) -> tuple[Integers, Mask]:
+def _days(year: Ints, month: Ints, day: Ints) -> tuple[Ints, Mask]:
     """Days since 1970, and whether the calendar has such a day."""
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first, following = (
@@ -159,6 +159,6 @@ def _days(year: Integers, month: Integers, day: Integers) -> tuple[Integers, Mas
     return first + day - 1, (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
 
 
-def _integers(digits: pa.Array) -> Integers:
+def _integers(digits: pa.Array) -> Ints:
     """0 where empty."""
     return arrays.numbers(pc.ascii_lpad(digits, 1, "0").cast(pa.int64()), np.int64)

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers, Mask, matches
+from csv2wds import arrays
+from csv2wds.arrays import Ints, Mask, matches
 from csv2wds.ingest.inference import kinds
 
 EXACT_IN_FLOAT = 1 << 53
@@ -17,7 +17,7 @@ _INFINITY = rf"{_SIGN}(?i:inf|infinity)"
 _IDENTIFIER = rf"{_SIGN}0\d.*|\+\d{{7,}}"
 
 
-def classify(cells: pa.Array, thousands: str | None) -> Integers:
+def classify(cells: pa.Array, thousands: str | None) -> Ints:
     """The kind of each trimmed cell, or 0 where it is not a number."""
     found = np.zeros(len(cells), np.int64)
     found[matches(cells, _SHORT_INTEGER)] = kinds.NUMBER
@@ -46,7 +46,7 @@ def to_integers(cells: pa.Array, mark: int, *, plain: bool) -> pa.Array:
     return arrays.only(digits, _fits_64_bits(digits)).cast(pa.int64())
 
 
-def rounded(values: Integers) -> Mask:
+def rounded(values: Ints) -> Mask:
     """Where float64 would not hold an integer exactly."""
     floats = values.astype(np.float64)
     beyond = floats >= 2.0**63
@@ -54,7 +54,7 @@ def rounded(values: Integers) -> Mask:
     return result
 
 
-def _under(cells: pa.Array, mark: int, thousands: str | None) -> Integers:
+def _under(cells: pa.Array, mark: int, thousands: str | None) -> Ints:
     """Kinds, taking `mark` for the decimal mark."""
     point, other = (r"\.", ",") if mark == kinds.POINT else (",", r"\.")
     groups = [rf"[1-9]\d{{0,2}}(?:{gap}\d{{3}})+" for gap in (other, *_GAPS, *"_" * (thousands == "_"))]

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from csv2wds.ingest import arrays
-from csv2wds.ingest.arrays import Integers, Mask
+from csv2wds import arrays
+from csv2wds.arrays import Ints, Mask
 from csv2wds.ingest.inference import dates, kinds, numerals
 from csv2wds.ingest.options import CsvOptions
 
@@ -21,7 +21,7 @@ _NEARLY_NUMBER = (
 _NEARLY_DATE = r"\d\d?(?:/\d\d?/|-\d\d?-|\.\d\d\.|[- ][A-Za-z]{3}[- ])\d\d(?:\d\d)?(?: \d.*)?"
 
 
-def classify(columns: Sequence[pa.Array], options: CsvOptions, *, point_is_decimal: bool) -> list[Integers]:
+def classify(columns: Sequence[pa.Array], options: CsvOptions, *, point_is_decimal: bool) -> list[Ints]:
     """The kind of every cell. Columns are judged together, and each spelling once."""
     if not columns:
         return []
@@ -34,7 +34,7 @@ def classify(columns: Sequence[pa.Array], options: CsvOptions, *, point_is_decim
     return np.split(found[places], np.cumsum([len(column) for column in columns[:-1]], dtype=np.int64))
 
 
-def with_loose_booleans(cells: pa.Array, kind: Integers) -> Integers:
+def with_loose_booleans(cells: pa.Array, kind: Ints) -> Ints:
     """Kinds for a column that the user calls boolean, where `1` and `yes` count too."""
     loose = arrays.among(pc.ascii_lower(pc.utf8_trim(cells, _SPACES)), _YES + _NO) & (kind & kinds.VALUE > 0)
     return np.where(loose & (kind & kinds.BOOLEAN == 0), kinds.BOOLEAN | kinds.VALUE | kinds.UNUSUAL, kind)
@@ -53,7 +53,7 @@ def as_text(cells: pa.Array, options: CsvOptions) -> pa.Array:
 
 
 def convert(
-    cells: pa.Array, kind: Integers, type: pa.DataType, reading: int, options: CsvOptions, *, asked: bool
+    cells: pa.Array, kind: Ints, type: pa.DataType, reading: int, options: CsvOptions, *, asked: bool
 ) -> pa.Array:
     """Values, missing also where a cell does not fit. If the user `asked` for the type, `007` and rounding are fine.
 
@@ -77,9 +77,7 @@ def convert(
     return numerals.to_integers(arrays.only(cells, usable), mark, plain=plain)
 
 
-def _times(
-    cells: pa.Array, kind: Integers, usable: Mask, type: pa.DataType, order: int, options: CsvOptions
-) -> pa.Array:
+def _times(cells: pa.Array, kind: Ints, usable: Mask, type: pa.DataType, order: int, options: CsvOptions) -> pa.Array:
     if pa.types.is_date(type):
         refused = kinds.CLOCK
     else:
@@ -99,7 +97,7 @@ def _times(
     return arrays.only(arrays.from_numpy(ticks[places], type), usable)
 
 
-def _kinds(spellings: pa.Array, options: CsvOptions) -> Integers:
+def _kinds(spellings: pa.Array, options: CsvOptions) -> Ints:
     cells = pc.utf8_trim(spellings, _SPACES)
     found = numerals.classify(cells, options.thousands)
     # Under a format such as %Y%m%d, a cell can be both a number and a date.

@@ -6,7 +6,7 @@ from operator import or_
 import numpy as np
 from numpy.typing import NDArray
 
-from csv2wds.ingest.arrays import Integers
+from csv2wds.arrays import Ints
 
 Bits = NDArray[np.uint64]
 _ONE, _TOP = np.uint64(1), np.uint64(63)
@@ -70,7 +70,7 @@ def end_of_last(bits: Bits) -> int:
     return int(words[-1]) * 64 + int(bits[words[-1]]).bit_length() if len(words) else 0
 
 
-def ranks(bits: Bits, counted: Bits) -> Integers:
+def ranks(bits: Bits, counted: Bits) -> Ints:
     """For each of `bits`, in no set order, how many of `counted` come before it."""
     counts = np.bitwise_count(counted)
     places = np.flatnonzero(bits != 0)

@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Iterator
 
+from csv2wds import arrays
 from csv2wds.errors import Error, inert
-from csv2wds.ingest import arrays
 from csv2wds.ingest.notices import Notices
 from csv2wds.ingest.syntax.lines import count_lines
 

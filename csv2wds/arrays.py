@@ -10,7 +10,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
-Integers = NDArray[np.int64]
+Ints = NDArray[np.int64]
+
+_DTYPES = {
+    pa.from_numpy_dtype(dtype).id: np.dtype(dtype)
+    for dtype in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+}
+
+
+def edges_of(sizes: NDArray[np.integer[Any]]) -> Ints:
+    """Where each of these consecutive things starts, and then where the last one ends."""
+    edges = np.zeros(len(sizes) + 1, np.int64)
+    edges[1:] = sizes
+    return np.cumsum(edges, out=edges)
 
 
 def strings(items: Sequence[str]) -> pa.Array:
@@ -26,27 +38,39 @@ def from_numpy(values: NDArray[Any], type: pa.DataType | None = None) -> pa.Arra
     return pa.Array.from_buffers(type or pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(data)])
 
 
-def numbers(array: pa.Array, dtype: type[np.number[Any]]) -> NDArray[Any]:
+def numbers(array: pa.Array, dtype: type[np.number[Any]] | None = None) -> NDArray[Any]:
     """A view of the values. What stands in the place of a missing one is not defined."""
+    own = np.dtype(dtype) if dtype else _DTYPES[array.type.id]
     if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+        return np.empty(0, own)
+    return np.frombuffer(array.buffers()[1], own, len(array), array.offset * own.itemsize)
+
+
+def fill_matrix(out: NDArray[np.floating[Any]], columns: Sequence[pa.Array]) -> None:
+    """Numeric columns side by side, with NaN for missing. For a few columns, three times as fast as `to_tensor`."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.concatenate([numbers(column)[:, None] for column in columns], axis=1, out=out, casting="unsafe")
+    for place, column in enumerate(columns):
+        if column.null_count:
+            out[np.flatnonzero(~present(column)), place] = np.nan
 
 
 def mask(array: pa.Array) -> Mask:
     """Where a boolean array is true, and not missing."""
     if not len(array):
         return np.empty(0, bool)
-    validity, data = array.buffers()
-    size = (array.offset + len(array) + 7) // 8
-    bits = np.frombuffer(data, np.uint8, size)
-    if array.null_count:
-        bits = bits & np.frombuffer(validity, np.uint8, size)
-    return np.unpackbits(bits, bitorder="little")[array.offset : array.offset + len(array)].view(bool)
+    return _bits(array, 1) & _bits(array, 0) if array.null_count else _bits(array, 1)
 
 
 def present(array: pa.Array) -> Mask:
-    return mask(array.is_valid()) if array.null_count else np.ones(len(array), bool)
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _bits(array, 0)
+
+
+def _bits(array: pa.Array, buffer: int) -> Mask:
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)
+    return np.unpackbits(packed, count=array.offset + len(array), bitorder="little")[array.offset :].view(bool)
 
 
 def matches(cells: pa.Array, pattern: str) -> Mask:
@@ -72,9 +96,21 @@ def only(array: pa.Array, keep: Mask) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(validity), *array.buffers()[1:]])
 
 
+def text_offsets(column: pa.Array) -> NDArray[np.int32]:
+    """Where each value of a string array starts in its data buffer, and then where the last one ends."""
+    if not len(column):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset)
+
+
+def text_bytes(column: pa.Array) -> int:
+    offsets = text_offsets(column)
+    return int(offsets[-1] - offsets[0])
+
+
 def filled(cells: pa.Array) -> Mask:
     """Where text is not empty."""
-    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
+    offsets = text_offsets(cells)
     result: Mask = offsets[1:] != offsets[:-1]
     return result
 

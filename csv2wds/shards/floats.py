@@ -1,0 +1,53 @@
+"""Floats are mostly stored uncompressed, and many such columns side by side can be read as one matrix, in place.
+
+Parquet's reader takes about 10 microseconds for each column of a block, which is nearly all the time of a wide one.
+
+    [ header | values of x0 ][ header | values of x1 ][ header | values of x2 ] ...
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from csv2wds.arrays import numbers, present
+
+_LEAST_COLUMNS = 32
+_SAMPLED_COLUMNS, _SAMPLED_ROWS = 16, 1024
+
+
+def worth_compressing(block: pa.RecordBatch, floats: Sequence[int]) -> bool:
+    """Whether LZ4 halves a sample of these columns. It is slow on floats, and a smaller gain is not worth that."""
+    columns = [block.column(index)[:_SAMPLED_ROWS] for index in floats[:: len(floats) // _SAMPLED_COLUMNS + 1]]
+    samples = [numbers(column)[present(column)].tobytes() for column in columns]
+    return 2 * sum(len(pa.compress(sample, "lz4_raw")) for sample in samples) < sum(map(len, samples))
+
+
+def float_run(schema: pa.Schema, names: Sequence[str]) -> range | None:
+    """The places of these columns, if they are many floats of one type, side by side and in this order."""
+    first = schema.get_field_index(names[0])
+    run, kinds = range(first, first + len(names)), set(schema.types[first : first + len(names)])
+    adjacent = len(names) >= _LEAST_COLUMNS and schema.names[run.start : run.stop] == list(names)
+    return run if adjacent and len(kinds) == 1 and pa.types.is_floating(kinds.pop()) else None
+
+
+def float_matrix(data: bytes | memoryview, footer: pq.FileMetaData, run: range, first: pa.Array) -> NDArray[Any] | None:
+    """A read-only view of a run's values, if they lie as drawn above. `first` is its first column, as Arrow read it.
+
+    Nothing is parsed here. The first column must end in just the values that Arrow found, and the others must have
+    the same bytes before theirs, and so the same size, encoding and lack of missing values.
+    """
+    head, last, values = footer.row_group(0).column(run[0]), footer.row_group(0).column(run[-1]), numbers(first)
+    start, size = head.data_page_offset, head.total_compressed_size
+    header = size - values.nbytes
+    if first.null_count or header <= 0 or last.data_page_offset != start + size * (len(run) - 1):
+        return None
+    columns = np.frombuffer(data, np.uint8, size * len(run), start).reshape(len(run), size)
+    if columns[0, header:].tobytes() != values.tobytes() or (columns[:, :header] != columns[0, :header]).any():
+        return None
+    matrix = columns[:, header:].view(values.dtype).T
+    matrix.flags.writeable = False
+    return matrix
