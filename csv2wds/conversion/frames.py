@@ -125,7 +125,7 @@ def _fitted(column: Any, field: pa.Field, label: str) -> pa.Array | pa.ChunkedAr
             reason = inert(str(error), 120)
     raise Error(
         f"{label}, column '{inert(field.name)}' does not fit {type_name(field.type)}, the type of the rows "
-        f"before it: {reason}. Give every frame the same dtypes, or name the type in types=."
+        f"before it: {reason}. Give the column one dtype throughout, as with .astype."
     )
 
 

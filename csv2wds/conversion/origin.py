@@ -1,18 +1,17 @@
 """What the user gave as the source: files, datasets or DataFrames."""
 
-import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from csv2wds.conversion.additions import FRAMES
 from csv2wds.conversion.datasets import DatasetInput, dataset_at
 from csv2wds.conversion.frames import FrameInput, is_frame
 from csv2wds.conversion.job import Job
-from csv2wds.errors import Error, UsageError
+from csv2wds.errors import UsageError
 from csv2wds.ingest.files import FileInput
 from csv2wds.ingest.inference.verdict import Demand
 from csv2wds.ingest.options import CsvOptions
@@ -20,7 +19,6 @@ from csv2wds.ingest.piece import Input
 from csv2wds.ingest.sources import find_sources
 from csv2wds.shards.dataset import Dataset, stored
 from csv2wds.shards.manifest import Manifest, SourceRecord
-from csv2wds.storage import is_remote
 from csv2wds.threads import Pool
 
 
@@ -31,61 +29,6 @@ class Origin:
     sources: list[SourceRecord]
     # Reads the sources at these places in the list; under --append, to fit the given dataset.
     open: Callable[[Sequence[int], Manifest | None], Input]
-
-    def new_sources(self, listed: Iterable[SourceRecord]) -> list[int]:
-        """For an append: the places of the sources that a manifest does not list."""
-        known = {(record.url, record.size, record.version): record for record in listed}
-        by_url, places = {record.url: record for record in known.values()}, []
-        by_content = {(record.size, record.version): record for record in known.values() if record.version}
-        for place, source in enumerate(self.sources):
-            old = by_url.get(source.url)
-            if old is None or source.url in _NAMELESS:
-                _refuse_if_renamed(source, by_url, by_content)
-                places.append(place)
-            elif source.version is None or (source.url, source.size, source.version) not in known:
-                change = f"has changed since (its size, from {old.size} to {source.size} bytes)"
-                if source.version is None:
-                    change = "has no date or ETag to show that it is the same"
-                elif old.size == source.size:
-                    change = "has changed since (its modification time or ETag)"
-                raise Error(
-                    f"{source.url} is in the dataset already, but {change}. --append only adds "
-                    "new files: leave this one out of the sources, or convert everything again with --overwrite."
-                )
-        return places
-
-
-log = logging.getLogger("csv2wds")
-
-_PACKED = re.compile(r"\.(gz|zst|bz2|xz|zip)$", re.IGNORECASE)
-_FRAMES = "<DataFrame>"
-_NAMELESS = (_FRAMES, "-")
-
-
-def _refuse_if_renamed(
-    source: SourceRecord, by_url: dict[str, SourceRecord], by_content: dict[tuple[int | None, str], SourceRecord]
-) -> None:
-    """A file that was packed, moved or linked to would give its rows a second time."""
-    old = by_url.get(_PACKED.sub("", source.url)) if _PACKED.search(source.url) else None
-    twin = by_content.get((source.size, source.version or ""))
-    if twin and os.path.basename(twin.url) == os.path.basename(source.url):
-        if (
-            not is_remote(twin.url)
-            and not is_remote(source.url)
-            and (not os.path.exists(twin.url) or os.path.samefile(twin.url, source.url))
-        ):
-            old = twin
-        elif is_remote(twin.url):
-            log.warning(
-                "%s has the name and content of %s, which is in the dataset. It is added all the same.",
-                source.url,
-                twin.url,
-            )
-    if old:
-        raise Error(
-            f"{source.url} looks like {old.url}, which is in the dataset already, so its rows would be there twice. "
-            "Leave it out of the sources or, if its rows are new, give the file another name."
-        )
 
 
 def find_origin(source: Any, job: Job, scratch: Path, pool: Pool) -> Origin:
@@ -105,7 +48,7 @@ def find_origin(source: Any, job: Job, scratch: Path, pool: Pool) -> Origin:
             types = {name: Demand.named(kind).type for name, kind in (csv.types or {}).items()}
             frames = chain(source, items)
             return Origin(
-                [SourceRecord(_FRAMES)],
+                [SourceRecord(FRAMES)],
                 lambda _, base: FrameInput(frames, csv.columns, base and base.schema, types=types),
             )
         source += items

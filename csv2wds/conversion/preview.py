@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from csv2wds.conversion.additions import new_sources
 from csv2wds.conversion.job import Job
 from csv2wds.conversion.origin import find_origin
 from csv2wds.conversion.routing import Router
@@ -31,7 +32,7 @@ def preview(source: Any, job: Job) -> Preview:
         base = None
         with suppress(NoDataset):
             base = open_manifest(job.urls()[0], job.storage_options)[1] if job.append and job.dest else None
-        if not (places := origin.new_sources(base.sources if base else ())):
+        if not (places := new_sources(origin.sources, base.sources if base else ())):
             return Preview([], pa.table({}))
         rows = origin.open(places, base)
         rows.settle()

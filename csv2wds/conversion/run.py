@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from csv2wds.conversion.additions import new_sources
 from csv2wds.conversion.job import Job
 from csv2wds.conversion.local import write_locally
 from csv2wds.conversion.origin import Origin, find_origin
@@ -72,7 +73,7 @@ def _convert(
             "in the same order and with the same DEST, or a row or key could land in two splits."
         )
     listed = base.sources if base else []
-    if not (places := origin.new_sources(listed)):
+    if not (places := new_sources(origin.sources, listed)):
         log.warning("Nothing to append: the dataset already holds all %d sources.", len(origin.sources))
         return []
     if base:

@@ -54,6 +54,12 @@ class Columns:
             for other in dict.fromkeys(tuple(columns) for _, columns in files[1:]):
                 names += [name for name, place in zip(other, places(other, names), strict=True) if place is None]
         if fixed is not None:
+            picked = range(len(fixed)) if options.columns is None else find(options.columns, fixed, "--columns")
+            if left_out := [name for index, name in enumerate(fixed) if index not in picked]:
+                raise Error(
+                    f"--columns leaves out {listing(left_out)}, but an append cannot take a column from the dataset. "
+                    "Name them all, or convert everything again with --overwrite."
+                )
             return cls(tuple(fixed), "the dataset", options.union_columns, options.columns is not None)
         if options.columns is not None:
             origin, names = "--columns", [names[index] for index in find(options.columns, names, "--columns")]
@@ -74,6 +80,8 @@ class Columns:
             advice = "A dataset cannot gain columns. Pick its own with --columns, or convert everything anew."
         if not has_header or "column_1" in lacks:
             advice += " If only some files have a header, pass --names; if none has, --no-header."
+        if file == self.origin:  # JSON Lines, whose first lines gave the columns
+            raise Error(f"{file}: a later line adds {listing(adds)} to the keys of the first ones.\n{advice}")
         raise Error(f"{file}: its columns differ from those of {self.origin}: {'; '.join(differences)}.\n{advice}")
 
 

@@ -1,6 +1,6 @@
 """A loader that tells Accelerate where it stands, and a `gather_for_metrics` that listens."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle
@@ -104,6 +104,9 @@ class _Gather:
         step = self.accelerator.gradient_state.active_dataloader
         if not isinstance(step, Step):
             return self.original(input_data, use_gather_object=use_gather_object)
+        if isinstance(input_data, Mapping) and not _only_tensors(input_data):
+            # Gathered as one object, a batch with text would give only its keys.
+            return {name: self(value) for name, value in input_data.items()}
         if use_gather_object or not _only_tensors(input_data):
             by_row = isinstance(input_data, list | np.ndarray | torch.Tensor)
             return gather_object(step.new_rows(input_data) if by_row else input_data)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from glob import glob
 from itertools import islice
 from typing import Any, Self
 
@@ -102,7 +103,7 @@ def _advice(store: Store) -> str:
             return "It is a file: `csv2wds convert FILE --dry-run` shows how it would be read."
         if splits := datasets_inside(store):
             return f"There are datasets in its subfolders: name one of {listing(splits)}."
-        if any(store.list(".csv2wds-journal")):
+        if glob(".csv2wds-journal*", root_dir=store.url) or glob("*/.csv2wds-journal*", root_dir=store.url):
             return "A conversion is running here, or was stopped: the same command will finish it."
     if store.url.startswith("s3://"):
         return "Check the bucket, the path and the endpoint, or make a dataset with `csv2wds convert SOURCE -o DEST`."

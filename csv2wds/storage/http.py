@@ -120,6 +120,7 @@ class HttpStore(Store):
                     return b""
                 size = file_size(response)
                 if response.status == 200:
+                    self._refuse_web_page(response, start + length - 1)
                     is_all = size is not None and start == 0 and size <= length
                     # A server that has ranges may still answer 200 when the range is the whole file.
                     if not is_all or response.headers.get("Accept-Ranges") != "bytes":
@@ -133,6 +134,13 @@ class HttpStore(Store):
             raise Transient("the body was cut short")
         return data[:length]
 
+    def _refuse_web_page(self, response: urllib3.BaseHTTPResponse, least: int) -> None:
+        """A busy proxy may answer 200 with a page of its own. The file is not damaged, nor are ranges refused."""
+        size = file_size(response)
+        unlike_the_file = self._server.sent_range if size is None else size < least
+        if unlike_the_file and response.headers.get("Content-Type", "").startswith("text/html"):
+            raise Transient("the server sent a web page in place of the file")
+
     def _get(self, name: str, start: int, length: int | None = None) -> urllib3.BaseHTTPResponse:
         """One try. The answer is a 200, a 206 that begins at `start`, or a 416 if the file ends before that."""
         wanted = {"Range": f"bytes={start}-{start + length - 1 if length else ''}"} if start or length else {}
@@ -142,6 +150,7 @@ class HttpStore(Store):
             if not sent or int(sent[1]) != start:
                 hang_up(response)
                 raise Transient("the server sent another range than was asked for")
+            self._server.sent_range = True
         return response
 
     def _request(self, name: str, wanted: dict[str, str]) -> urllib3.BaseHTTPResponse:

@@ -37,7 +37,8 @@ class Server:
     """What a store's sessions have learnt, for all of them."""
 
     answered: bool = False
-    sends_ranges: bool = True
+    sends_ranges: bool = True  # until it ignores one
+    sent_range: bool = False
 
 
 class Retrier:

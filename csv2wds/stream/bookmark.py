@@ -88,8 +88,10 @@ class Bookmark:
                 f"The state is of {len(state.data)} sources, and this loader has {self.feed.sources}. Give it the "
                 "same ones."
             )
-        for saved, ours in zip(state.data, self.feed.identities([each.blocks for each in state.data]), strict=True):
-            if saved != ours:
+        alike = self.feed.identities([each.blocks for each in state.data])  # An append since then is no difference.
+        for source, saved in enumerate(state.data):
+            if saved != alike[source]:
+                ours = self.feed.identities([None] * len(alike))[source]
                 raise Error(
                     f"The state was saved on other data: {_difference(saved, ours)}. Open the dataset that it was "
                     "saved on, or leave the state out and call set_epoch to start an epoch afresh."
@@ -111,10 +113,7 @@ def _difference(saved: Identity, ours: Identity) -> str:
     if not saved.rows:
         return "its shards had other names"
     if saved.rows != ours.rows:
-        return (
-            f"it had {saved.rows:,} rows in {saved.blocks:,} blocks, and this has {ours.rows:,} in its first "
-            f"{ours.blocks:,}"
-        )
+        return f"it had {saved.rows:,} rows, and this has {ours.rows:,}"
     return (
         f"it had as many rows, but other values, order or blocks (fingerprint {saved.fingerprint[:12]}, not "
         f"{ours.fingerprint[:12]})"

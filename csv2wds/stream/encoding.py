@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from csv2wds.errors import Error, UsageError, inert, listing, one_of, unknown_column
+from csv2wds.errors import Error, UsageError, inert, listing, one_of, unknown_column, warn
 from csv2wds.records import from_json, to_json
 from csv2wds.shards.blocks import contiguous
 from csv2wds.shards.types import is_text, named_type, type_name
@@ -66,6 +66,8 @@ class Encoding:
                     "numbers here, which may have lost a leading zero or be in another unit. Give it as text, as "
                     "with read_csv(dtype=str)."
                 )
+        if hasattr(rows, "iloc"):
+            self._warn_of_lost_words(table)
         built = assembly(self, output)
         return built.presenter()(built.encode(contiguous(table)))
 
@@ -108,7 +110,10 @@ class Encoding:
             raise Error(f"This is not a saved encoding, or it is damaged ({inert(repr(error), 100)}).") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.to_json())
+        try:
+            Path(path).write_text(self.to_json())
+        except OSError as error:
+            raise Error(f"{path}: {error.strerror}. Name a file in a folder that you can write to.") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Encoding":
@@ -119,6 +124,16 @@ class Encoding:
 
     def __repr__(self) -> str:
         return f"Encoding({listing(list(self._outputs))})"
+
+    def _warn_of_lost_words(self, table: pa.Table) -> None:
+        """pandas reads `NA` and its like as missing, and csv2wds keeps them in a column of text."""
+        for entry in self._outputs.values():
+            for name, words in entry.words_like_missing.items() if isinstance(entry, Codes) else ():
+                if table[name].null_count:
+                    warn(
+                        f"Column '{inert(name)}' has missing values here, and {listing(words)} had a code of its own "
+                        "in training. If pandas read this frame from CSV, pass it keep_default_na=False."
+                    )
 
     def _codes(self, name: str) -> Codes:
         if not isinstance(entry := self._outputs.get(name), Codes):

@@ -65,4 +65,8 @@ def _freeze_names(feature: Numeric | Categorical) -> None:
             raise UsageError(
                 f"{type(feature).__name__} needs a column's name or a list of them, not {feature.names!r}."
             )
+        if any(isinstance(name, Numeric | Categorical) for name in names):
+            raise UsageError(
+                "A list of columns holds names only. Give each Numeric or Categorical an entry of its own."
+            )
         object.__setattr__(feature, "names", names)

@@ -14,7 +14,7 @@ from csv2wds.stream.outputs import Codes, Numbers, Output, Plain
 
 Columns = Encoding | Mapping[str, str | Iterable[str] | Numeric | Categorical] | Iterable[str] | None
 
-_FLOAT32_MAX = 3.4028234e38
+_FLOAT16_MAX, _FLOAT32_MAX = 65_504, 3.4028234e38
 
 
 def fit(columns: Columns, data: Facts, stats: Facts | None, *, exact: bool) -> Encoding:
@@ -37,6 +37,8 @@ def _entries(columns: Any, data: Facts) -> Mapping[str, Any]:
     if columns is None:
         columns = dict.fromkeys(name for schema in data.schemas for name in schema.names).keys()
     elif isinstance(columns, str):
+        if columns.endswith(".json") and not any(columns in schema.names for schema in data.schemas):
+            raise UsageError(f"For a saved encoding, pass columns=csv2wds.Encoding.load({columns!r}).")
         columns = [columns]
     if isinstance(columns, Iterable) and not isinstance(columns, Mapping | set | frozenset):
         names = list(columns)
@@ -76,6 +78,9 @@ def _fitted(name: str, entry: Any, data: Facts, stats: Facts, exact: bool) -> Ou
                     f"stats_from: column '{inert(column)}' is text there, so it has no mean. Check the dataset."
                 )
         means, scales = map(list, zip(*map(stats.mean_and_scale, names), strict=True))
+    narrowed = names if feature.dtype == "float16" and not feature.normalize else []
+    if large := [column for column in narrowed if data.largest(column) > _FLOAT16_MAX]:
+        warn(f"{listing(large)} will hold infinity in float16. Pass normalize=True, or choose another dtype.")
     fill = means if feature.fill == "mean" else None if feature.fill is None else [float(feature.fill)] * len(names)
     shift, scale = (means, scales) if feature.normalize else (None, None)
     return Numbers(names, feature.dtype, vector, shift, scale, fill)

@@ -119,6 +119,8 @@ def _results(
 
 
 def _columns(result: Any, rows: int) -> Iterator[tuple[str, Any]]:
+    if result is None or isinstance(result, tuple):
+        raise Error(f"The function returned {'a tuple' if result else result}. Return one array, or a dict of columns.")
     if isinstance(result, pa.Table | pa.RecordBatch):
         result = dict(zip(result.schema.names, result.columns, strict=True))
     for name, values in (

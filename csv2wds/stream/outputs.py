@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from csv2wds.arrays import fill_matrix, numbers
+from csv2wds.arrays import among, fill_matrix, from_numpy, numbers
 from csv2wds.errors import Error, inert
 from csv2wds.hashing import hash_values
-from csv2wds.shards.types import as_number
+from csv2wds.ingest.inference.kinds import MARKERS
+from csv2wds.shards.types import as_number, is_text
 from csv2wds.stream.vocabulary import Vocabulary
 
 Array = NDArray[Any]
@@ -105,6 +106,13 @@ class Codes:
         if self.vocabularies is None:
             return [1 + (self.buckets or 0)] * len(self.columns)
         return [1 + len(vocabulary) for vocabulary in self.vocabularies]
+
+    @cached_property
+    def words_like_missing(self) -> dict[str, list[str]]:
+        """By column, those of its words that other readers of CSV take for missing values."""
+        texts = [pair for pair in zip(self.columns, self.vocabularies or (), strict=False) if is_text(pair[1].type)]
+        found = {name: words.filter(from_numpy(among(words, MARKERS[1:]))).to_pylist() for name, words in texts}
+        return {name: words for name, words in found.items() if words}
 
     def write(self, block: pa.RecordBatch, out: Array) -> None:
         by_column, columns = np.empty(out.shape[::-1], out.dtype), list(map(block.column, self.columns))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import shutil
 
 import pandas as pd
 import pytest
@@ -45,16 +46,24 @@ def test_a_night_with_no_rows_is_no_failure(night, caplog):
     assert night("a,b\n2,x\n")["a"] == [1, 2]
 
 
-@pytest.mark.parametrize("change", ["packed", "moved", "linked"])
+@pytest.mark.parametrize("change", ["packed", "moved", "linked", "renamed", "hard link", "packed and moved"])
 def test_a_file_under_a_new_name_does_not_give_its_rows_again(night, tmp_path, change):
     night("a,b\n1,2\n")
-    source = tmp_path / "new"
+    old, source = tmp_path / "in/0.csv", tmp_path / "new"
     if change == "packed":
         (source := tmp_path / "in/0.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
     elif change == "moved":
         (tmp_path / "in").rename(source)
-    else:
+    elif change == "linked":
         source.symlink_to(tmp_path / "in")
+    elif change == "renamed":
+        old.rename(source := tmp_path / "in/later.csv")
+    elif change == "hard link":
+        (source := tmp_path / "in/latest.csv").hardlink_to(old)
+    else:
+        (source := tmp_path / "0.csv.gz").write_bytes(gzip.compress(old.read_bytes()))
+        shutil.copystat(old, source)  # as gzip does
+        old.unlink()
     with pytest.raises(Error, match="would be there twice"):
         csv2wds.convert(source, tmp_path / "out", append=True)
 
@@ -101,3 +110,27 @@ def test_what_may_surprise_is_said_also_under_quiet(tmp_path, text, flags, notic
 def test_types_settle_a_column_that_the_first_frame_leaves_empty(tmp_path):
     frames = [pd.DataFrame({"x": [None]}), pd.DataFrame({"x": [1.5]})]
     assert csv2wds.convert(frames, tmp_path, types={"x": "float64"}).to_arrow()["x"].to_pylist() == [None, 1.5]
+
+
+def test_another_file_of_the_same_size_and_time_is_added(night, tmp_path):
+    night("a,b\n1,2\n")
+    (other := tmp_path / "in/other.csv").write_text("a,b\n3,4\n")
+    shutil.copystat(tmp_path / "in/0.csv", other)
+    assert csv2wds.convert(tmp_path / "in", tmp_path / "out", append=True).to_arrow()["a"].to_pylist() == [1, 3]
+
+
+def test_a_file_that_gave_no_row_can_be_corrected_once(night, tmp_path):
+    night("a,b\n1,2\n")
+    assert night("a,b\nword,4\n", on_bad_rows="quarantine")["a"] == [1]
+    (tmp_path / "in/1.csv").write_text("a,b\n3,4\n")
+    assert night("a,b\n5,6\n")["a"] == [1, 3, 5]
+    (tmp_path / "in/1.csv").write_text("a,b\n3,4\n7,8\n")
+    with pytest.raises(Error, match="has changed since"):
+        night("a,b\n")
+
+
+@pytest.mark.parametrize(("columns", "message"), [(["a"], "leaves out 'b'"), (["a", "b", "c"], "no column 'c'")])
+def test_an_append_does_not_pass_over_columns(night, columns, message):
+    night("a,b\n1,2\n")
+    with pytest.raises(Error, match=message):
+        night("a,b,c\n3,4,5\n", columns=columns)

@@ -56,7 +56,7 @@ def score(accelerator, url, **options):
         gathered = accelerator.gather_for_metrics({"ids": ids, "pairs": torch.stack([ids, -ids], 1)})
         found["ids"] += gathered["ids"].tolist()
         found["pairs"] += gathered["pairs"].tolist()
-        found["names"] += accelerator.gather_for_metrics(names)
+        found["names"] += accelerator.gather_for_metrics({"ids": ids, "names": names})["names"]
         found["ranks"] = accelerator.gather_for_metrics(torch.tensor(accelerator.process_index)).tolist()
     return found
 

@@ -165,3 +165,18 @@ def test_a_wrong_url_or_option_gets_advice_and_shows_no_secret(url, options, adv
     with pytest.raises(csv2wds.Error, match=advice) as caught:
         csv2wds.Dataset(url, options)
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("length", [{}, {"Content-Length": 4}])
+def test_a_busy_page_with_status_200_is_waited_out_and_leaves_ranges_on(length):
+    def answer(request):
+        asked.append(request.headers["Range"])
+        if 1 < len(asked) < 5:
+            return 200, {"Content-Type": "text/html; charset=utf-8", **length}, b"busy"
+        return 206, {"Content-Range": "bytes 20-21/60"}, b"cd"
+
+    asked = []
+    with scripted(answer) as url:
+        store = open_store(url)
+        assert [store.read("file", 20, 2) for _ in range(3)] == [b"cd"] * 3
+    assert (asked, store.retries) == (["bytes=20-21"] * 6, 3)

@@ -219,3 +219,27 @@ def test_names_with_dots_and_spaces_are_just_names(tmp_path):
 def test_features_check_their_arguments(make):
     with pytest.raises(Error, match=r"Numeric|Categorical"):
         make()
+
+
+def test_serving_warns_where_pandas_may_have_made_a_word_missing(tmp_path):
+    (tmp_path / "a.csv").write_text("country,n\nNA,1\nDE,2\n")
+    encoding = Loader(
+        csv2wds.convert(tmp_path / "a.csv", tmp_path / "out"), 1, columns={"c": Categorical("country")}
+    ).encoding
+    with pytest.warns(UserWarning, match="'NA' had a code.*keep_default_na"):
+        encoding(pd.read_csv(tmp_path / "a.csv"))
+    with warnings.catch_warnings(action="error"):
+        assert sorted(encoding(pd.read_csv(tmp_path / "a.csv", keep_default_na=False))["c"].tolist()) == [1, 2]
+
+
+def test_float16_warns_of_values_past_its_range(typed):
+    with pytest.warns(UserWarning, match="'at' will hold infinity"):
+        assert whole(typed, {"x": Numeric(["int", "at"], dtype="float16")})["x"].isinf().sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "advice"), [("saved.json", "Encoding.load"), ({"x": ["int", Numeric("float")]}, "an entry of its own")]
+)
+def test_a_likely_slip_in_columns_gets_its_own_advice(typed, columns, advice):
+    with pytest.raises(Error, match=advice):
+        whole(typed, columns)

@@ -1,0 +1,76 @@
+"""Which sources an append adds. None may give its rows a second time, under its own name or another."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+
+from csv2wds.errors import Error
+from csv2wds.shards.manifest import SourceRecord
+from csv2wds.storage import is_remote
+
+log = logging.getLogger("csv2wds")
+
+FRAMES = "<DataFrame>"
+_NAMELESS = (FRAMES, "-")
+_PACKED = re.compile(r"\.(gz|zst|bz2|xz|zip)$", re.IGNORECASE)
+
+
+def new_sources(sources: Sequence[SourceRecord], listed: Sequence[SourceRecord]) -> list[int]:
+    """The places of the sources that a manifest does not list, or that gave it no row and have changed since."""
+    known = {(record.url, record.size, record.version) for record in listed if record.version}
+    given = _Given([record for record in listed if record.rows or record.left_out])
+    places = []
+    for place, source in enumerate(sources):
+        if source.url in _NAMELESS:
+            places.append(place)
+        elif (source.url, source.size, source.version) not in known:
+            given.refuse_if_changed(source)
+            given.refuse_if_renamed(source)
+            places.append(place)
+    return places
+
+
+class _Given:
+    """The sources whose rows a dataset holds."""
+
+    def __init__(self, records: Sequence[SourceRecord]) -> None:
+        self._by_url = {record.url: record for record in records}
+        # On a disk, a file's version is its modification time, which moving, linking and gzip all keep.
+        self._by_size: dict[tuple[str | None, int | None], list[SourceRecord]] = {}
+        self._by_name = {(record.version, os.path.basename(record.url)): record for record in records}
+        for record in records:
+            self._by_size.setdefault((record.version, record.size), []).append(record)
+
+    def refuse_if_changed(self, source: SourceRecord) -> None:
+        if old := self._by_url.get(source.url):
+            change = f"has changed since (its size, from {old.size} to {source.size} bytes)"
+            if source.version is None:
+                change = "has no date or ETag to show that it is the same"
+            elif old.size == source.size:
+                change = "has changed since (its modification time or ETag)"
+            raise Error(
+                f"{source.url} is in the dataset already, but {change}. --append only adds new files: move this one "
+                "out of the folder or pattern that you convert, or convert everything again with --overwrite."
+            )
+
+    def refuse_if_renamed(self, source: SourceRecord) -> None:
+        unpacked = _PACKED.sub("", source.url)
+        if old := self._by_url.get(unpacked):
+            raise _twice(source, old, "give it another name")
+        alike = self._by_size.get((source.version, source.size), [])
+        if unpacked != source.url and (old := self._by_name.get((source.version, os.path.basename(unpacked)))):
+            alike = [old, *alike]
+        for old in alike if source.version else ():
+            if is_remote(old.url) or is_remote(source.url):
+                log.warning("%s looks like %s, which is in the dataset. It is added all the same.", source.url, old.url)
+                return
+            if not os.path.exists(old.url) or os.path.samefile(old.url, source.url):
+                raise _twice(source, old, "give it a new modification time with `touch`")
+
+
+def _twice(source: SourceRecord, old: SourceRecord, advice: str) -> Error:
+    return Error(
+        f"{source.url} looks like {old.url}, which is in the dataset already, so its rows would be there twice. "
+        f"Move it out of the folder or pattern that you convert or, if its rows are new, {advice}."
+    )
