@@ -135,6 +135,7 @@ def history_to_parquet(history: History) -> bytes:
 def history_from_parquet(data: bytes, types: Mapping[str, pa.DataType]) -> History:
     """`types` has the counted columns. One with no values at all gets one empty generation."""
     table = pq.ParquetFile(pa.BufferReader(data), read_dictionary=["column"]).read(use_threads=False).combine_chunks()
+    table.validate(full=True)
     history: dict[str, list[Counts]] = {name: [] for name in types}
     if len(table):
         names, generations, values, counts = (column.chunk(0) for column in table.columns)

@@ -130,8 +130,8 @@ def test_a_state_survives_torch_save_and_distributed_checkpoint(dataset, tmp_pat
     assert torch.load(tmp_path / "state.pt", weights_only=True) == state_of(stopped)
     fresh = loaders(dataset(), 5, batch_size=8)[0]
     with warnings.catch_warnings(action="ignore"):
-        dcp.save({"loader": stopped[0]}, checkpoint_id=tmp_path / "dcp", no_dist=True)
-        dcp.load({"loader": fresh}, checkpoint_id=tmp_path / "dcp", no_dist=True)
+        dcp.save({"loader": stopped[0]}, checkpoint_id=tmp_path / "dcp")
+        dcp.load({"loader": fresh}, checkpoint_id=tmp_path / "dcp")
     assert fresh.state_dict() == state_of(stopped)
 
 
