@@ -67,8 +67,10 @@ def _parquet_settings(schema: pa.Schema, compress_floats: bool) -> dict[str, Any
 
     The rest takes LZ4, which decodes twice as fast as zstd. Timestamps are too coarse for differences to pack well.
     """
-    packed = {field.name for field in schema if pa.types.is_integer(field.type) or pa.types.is_date(field.type)}
-    raw = packed | {field.name for field in schema if pa.types.is_floating(field.type) and not compress_floats}
+    whole = {field.name for field in schema if pa.types.is_integer(field.type) or pa.types.is_date(field.type)}
+    floats = set() if compress_floats else {field.name for field in schema if pa.types.is_floating(field.type)}
+    # Among many floats, packing a few integers would save nothing, and make each block's footer differ.
+    packed, raw = whole if 32 * len(whole) > len(floats) else set(), whole | floats
     return {
         "column_encoding": dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
         "compression": {name: "none" if name in raw else "lz4" for name in schema.names},
@@ -103,14 +105,23 @@ class Decoder:
         self._coded = [schema.get_field_index(name) for name in coded if is_text(schema.field(name).type)]
         self._runs = {key: run for key, each in (matrices or {}).items() if (run := float_run(schema, each))}
         self._others = [index for index in self._indices if not any(index in run[1:] for run in self._runs.values())]
+        # Blocks of uncompressed numbers all end alike, and parsing that is half the time of a wide one.
+        self._last_footer: tuple[bytes, pq.FileMetaData | None] = b"", None
         self.schema = pa.schema([schema.field(index) for index in self._indices])
 
     def decode(self, data: bytes | memoryview) -> Decoded:
         if self._layout == "rows":
             return Decoded(contiguous(self._from_json(tar.joined_text(data))), {})
         reader = pq.ParquetReader()  # `ParquetFile` would take a dot in a name for a nested column.
-        reader.open(pa.BufferReader(data), read_dictionary=self._coded, pre_buffer=False)
-        if self._runs:
+        footer, (last, parsed) = _footer(data) if self._runs else None, self._last_footer
+        reader.open(
+            pa.BufferReader(data),
+            read_dictionary=self._coded,
+            metadata=parsed if footer == last else None,
+            pre_buffer=False,
+        )
+        if footer:
+            self._last_footer = footer, reader.metadata
             block, matrices = contiguous(reader.read_all(column_indices=self._others, use_threads=False)), {}
             for key, run in self._runs.items():
                 first = block.column(self._others.index(run[0]))
@@ -130,6 +141,11 @@ class Decoder:
             pa.json.ParseOptions(explicit_schema=pa.schema(as_written), unexpected_field_behavior="ignore"),
         )
         return table.cast(self.schema)
+
+
+def _footer(file: bytes | memoryview) -> bytes:
+    """A Parquet file ends in its footer, the footer's length, and four letters."""
+    return bytes(file[-8 - int.from_bytes(file[-8:-4], "little") :])
 
 
 def contiguous(table: pa.Table) -> pa.RecordBatch:

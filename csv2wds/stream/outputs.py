@@ -59,10 +59,9 @@ class Numbers:
                 block = pa.RecordBatch.from_arrays(list(map(_ticks, block.columns)), names=self.columns)
             self.write_matrix(block.to_tensor(null_to_nan=True).to_numpy(), out)
         else:
-            values = np.empty(out.shape, order="F") if self._adjusts else out
+            values = np.empty(out.shape, np.float64 if self._adjusts else out.dtype, order="F")
             fill_matrix(values, [_ticks(block.column(name)) for name in self.columns])
-            if self._adjusts:
-                self.write_matrix(values, out)
+            self.write_matrix(values, out)
 
     def write_matrix(self, values: Array, out: Array) -> None:
         """From the columns side by side, with NaN for missing. `values` is overwritten, unless it is read-only."""
