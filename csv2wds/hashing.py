@@ -14,6 +14,7 @@ from csv2wds.arrays import text_offsets
 Keys = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_KEYS_AT_ONCE = 1 << 16
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
@@ -37,12 +38,15 @@ def random_keys(seed: int, count: int, first: int = 0) -> Keys:
     return scramble(np.arange(first, first + count, dtype=np.uint64) * _GOLDEN + np.uint64(seed))
 
 
-def permutation(seed: int, count: int) -> NDArray[np.int64]:
+def permutation(seed: int, count: int, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     """Sort random bits with each item's number packed below them: twice as fast as a Fisher-Yates shuffle."""
-    low = np.uint64((1 << count.bit_length()) - 1)
-    keys: Keys = np.random.PCG64(seed).random_raw(count)  # A bit generator's raw stream is guaranteed stable.
-    keys &= ~low
-    keys |= np.arange(count, dtype=np.uint64)
+    low, bits = np.uint64((1 << count.bit_length()) - 1), np.random.PCG64(seed)
+    keys = np.empty(count, np.uint64) if out is None else out.view(np.uint64)
+    for start in range(0, count, _KEYS_AT_ONCE):
+        stop = min(count, start + _KEYS_AT_ONCE)
+        some = bits.random_raw(stop - start)  # A bit generator's raw stream is guaranteed stable.
+        some &= ~low
+        np.bitwise_or(some, np.arange(start, stop, dtype=np.uint64), out=keys[start:stop])
     keys.sort()
     keys &= low
     return keys.view(np.int64)

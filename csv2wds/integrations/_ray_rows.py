@@ -72,7 +72,7 @@ def read(pieces: Pieces, schema: pa.Schema, router: Router, run_bytes: int, firs
             held.append(rows := router.select(piece.table, first_row))
             receipt.accounts.append(Account.of(piece, len(rows.table)))
             first_row += len(piece.table)
-            size += sum(int(sizes.running(batch)[-1]) for batch in rows.table.to_batches() if len(batch))
+            size += sum(map(sizes.total, rows.table.to_batches()))
             bad_rows += len(piece.bad_rows)
     receipt.findings = findings
     yield Run(_joined(held, schema), receipt)

@@ -88,9 +88,9 @@ class Window:
     def rows(self) -> int:
         return sum(part.stop - part.start for part in self.parts)
 
-    def places(self) -> Ints | None:
+    def places(self, out: Ints | None = None) -> Ints | None:
         """Where each row of the parts goes, or None if it stays. This takes time, so the reader's threads call it."""
-        return None if self.seed is None else permutation(self.seed, self.rows)
+        return None if self.seed is None else permutation(self.seed, self.rows, out)
 
 
 class Order:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from csv2wds.arrays import Ints, text_bytes
+from csv2wds.arrays import Ints, numbers, text_bytes
 from csv2wds.shards.types import is_text
 
 MOST_VALUES = 100_000
@@ -29,49 +29,14 @@ def is_counted(kind: pa.DataType) -> bool:
 def count_values(column: pa.Array) -> Counts:
     column = column.drop_null() if column.null_count else column
     if pa.types.is_dictionary(column.type):
-        return Counts(column.dictionary, np.bincount(column.indices.to_numpy()))
+        return Counts(column.dictionary, np.bincount(numbers(column.indices)))
     values, counts = pc.value_counts(column).flatten()
-    return Counts(values, counts.to_numpy())
-
-
-class Scan(NamedTuple):
-    extremes: dict[int, tuple[int, int]]
-    narrow: dict[int, Counts]  # of the columns whose values lie close together, in ascending order
-    flat: tuple[Ints, Ints, Ints]  # the same values and counts end to end, and how many each column has
-
-
-def scan_integers(columns: Mapping[int, pa.Array]) -> Scan:
-    """Narrow int64 columns are counted side by side in one array, three times as fast as in hash tables."""
-    present = [(column.drop_null() if column.null_count else column).to_numpy() for column in columns.values()]
-    extremes = {index: (int(own.min()), int(own.max())) for index, own in zip(columns, present, strict=True)}
-    places, filled, ends, lows, known = np.empty(sum(map(len, present)), np.int64), 0, [0], {}, []
-    for (index, (low, high)), own in zip(extremes.items(), present, strict=True):
-        if high - low < len(own) and abs(low) < 2**52:
-            if low == high:
-                known.append((ends[-1], len(own)))
-            else:
-                np.subtract(own, low - ends[-1], out=places[filled : filled + len(own)])
-                filled += len(own)
-            lows[index] = low
-            ends.append(ends[-1] + high - low + 1)
-    tally = np.bincount(places[:filled], minlength=ends[-1])
-    for place, count in known:
-        tally[place] = count
-    seen = np.flatnonzero(tally > 0)
-    edges = np.searchsorted(seen, ends)
-    lengths, counts = edges[1:] - edges[:-1], tally[seen]
-    values = seen + np.repeat(np.array([*lows.values()], np.int64) - np.array(ends[:-1], np.int64), lengths)
-    narrow = {}
-    for index, (start, stop) in zip(lows, pairwise(edges.tolist()), strict=True):
-        # Copies, because a column with few values is merged seldom, and its views would keep all the others alive.
-        own = pa.Array.from_buffers(pa.int64(), stop - start, [None, pa.py_buffer(values[start:stop].copy())])
-        narrow[index] = Counts(own, counts[start:stop].copy())
-    return Scan(extremes, narrow, (values, counts, lengths))
+    return Counts(values, numbers(counts))
 
 
 def merged(parts: Sequence[Counts]) -> Counts:
     coded = pa.concat_arrays([part.values for part in parts]).dictionary_encode()
-    totals = np.bincount(coded.indices.to_numpy(), np.concatenate([part.counts for part in parts]))
+    totals = np.bincount(numbers(coded.indices), np.concatenate([part.counts for part in parts]))
     return Counts(coded.dictionary, totals.astype(np.int64))
 
 

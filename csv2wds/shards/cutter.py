@@ -1,10 +1,9 @@
 """Cutting a stream of tables into blocks, at places that do not depend on how the stream was chunked."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from csv2wds.arrays import text_offsets
 from csv2wds.shards.options import ShardOptions
@@ -20,13 +19,14 @@ class RowSizes:
         self._text = [index for index, field in enumerate(schema) if is_text(field.type)]
         self._fixed = sum(_OFFSET_BYTES if is_text(kind) else max(1, kind.bit_width // 8) for kind in schema.types)
 
-    def running(self, batch: pa.RecordBatch) -> NDArray[np.int64]:
-        """The bytes before each row, and after the last."""
-        total = np.arange(len(batch) + 1, dtype=np.int64) * self._fixed
-        for index in self._text:
-            total += text_offsets(batch.column(index))
-        total -= total[0]
-        return total
+    def before(self, batch: pa.RecordBatch) -> Callable[[int], int]:
+        """Gives the bytes of the rows before any row, plus a constant."""
+        offsets = [text_offsets(batch.column(index)) for index in self._text]
+        return lambda row: row * self._fixed + sum(each.item(row) for each in offsets)
+
+    def total(self, batch: pa.RecordBatch) -> int:
+        before = self.before(batch)
+        return before(len(batch)) - before(0)
 
 
 class Cutter:
@@ -40,13 +40,14 @@ class Cutter:
     def add(self, table: pa.Table) -> Iterator[pa.Table]:
         """The blocks that these rows complete."""
         for batch in table.to_batches():
-            running, start = self._sizes.running(batch), 0
+            before, start = self._sizes.before(batch), 0
             while start < len(batch):
-                fitting = int(np.searchsorted(running, running[start] + self._most_bytes - self._bytes, "right")) - 1
+                room = before(start) + self._most_bytes - self._bytes
+                fitting = bisect_right(range(len(batch) + 1), room, start, key=before) - 1
                 stop = min(max(fitting, start + (not self._rows)), start + self._row_limit() - self._rows)
                 self._held.append(batch.slice(start, stop - start))
                 self._rows += stop - start
-                self._bytes += int(running[stop] - running[start])
+                self._bytes += before(stop) - before(start)
                 if (start := stop) < len(batch):
                     yield from self.flush()
 

@@ -1,10 +1,13 @@
 """Count, range, mean, spread and histogram of many numeric columns at once, in a form that merges."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from csv2wds.arrays import Ints
 
 Floats = NDArray[np.float64]
 
@@ -55,9 +58,10 @@ class Moments:
         return cls(count, infinite, low, high, above_low, np.maximum(squares, 0), bins)
 
     @classmethod
-    def of_counted(cls, distinct: NDArray[np.int64], counts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Self:
-        """From the columns' distinct values, `lengths` of them each and in ascending order, and their counts."""
-        values = distinct.astype(np.float64)
+    def of_counted(cls, distinct: Sequence[Ints], counted: Sequence[Ints]) -> Self:
+        """From each column's distinct values, in ascending order, and their counts."""
+        values, counts = np.concatenate(distinct, dtype=np.float64), np.concatenate(counted)
+        lengths = np.array(list(map(len, distinct)))
         starts = np.cumsum(lengths) - lengths
         low, high, count = (
             values[starts],
@@ -77,25 +81,31 @@ class Moments:
         )
 
     @classmethod
-    def side_by_side(cls, parts: list[Self], order: NDArray[np.intp] | slice = slice(None)) -> Self:
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts])[order] for field in fields(cls)))
+    def placed(cls, columns: int, parts: Iterable[tuple[list[int], Self]]) -> Self:
+        """So many columns: those of each part at its places, and the others with no value."""
+        count, infinite, above_low, squares = np.zeros((4, columns))
+        low, high = np.full(columns, np.inf), np.full(columns, -np.inf)
+        whole = cls(count, infinite, low, high, above_low, squares, np.zeros((columns, BINS)))
+        for places, part in parts:
+            for array, values in zip(vars(whole).values(), vars(part).values(), strict=True):
+                array[places] = values
+        return whole
 
-    def __add__(self, other: Self) -> Self:
-        count, low, high = self.count + other.count, np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        share = other.count / np.maximum(count, 1)
-        width, first = bin_edges(low, high)
+    @classmethod
+    def merged(cls, parts: Sequence[Self]) -> Self:
+        """Of the rows of all parts. Many at once cost little more than two."""
+        each = cls(*(np.stack(arrays, axis=1) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
+        count, low, high = each.count.sum(axis=1), each.low.min(axis=1), each.high.max(axis=1)
         with np.errstate(over="ignore", invalid="ignore"):
-            ours, theirs = (np.where(part.count, part.low - low + part.above_low, 0) for part in (self, other))
-            squares = self.squares + other.squares + (theirs - ours) ** 2 * (self.count * share)
-            above_low = ours + (theirs - ours) * share
-        bins = self._rebinned(width, first) + other._rebinned(width, first)
-        return type(self)(count, self.infinite + other.infinite, low, high, above_low, squares, bins)
-
-    def _rebinned(self, width: Floats, first: Floats) -> Floats:
-        own_width, own_first = bin_edges(self.low, self.high)
-        shrink = np.maximum(own_width / width, 2.0**-60)  # Any less would round a negative place up to zero.
-        places = np.floor((own_first[:, None] + np.arange(BINS)) * shrink[:, None])
-        return _tally(np.clip(places, first[:, None], first[:, None] + BINS - 1), first, self.bins)
+            means = np.where(each.count, each.low - low[:, None] + each.above_low, 0)
+            above_low = (means * (each.count / np.maximum(count, 1)[:, None])).sum(axis=1)
+            between = np.where(each.count, (means - above_low[:, None]) ** 2 * each.count, 0)
+            squares = (each.squares + between).sum(axis=1)
+        (width, first), (own_width, own_first) = bin_edges(low, high), bin_edges(each.low, each.high)
+        shrink = np.maximum(own_width / width[:, None], 2.0**-60)  # Any less would round a negative place up to zero.
+        places = np.floor((own_first[..., None] + np.arange(BINS)) * shrink[..., None]).reshape(len(count), -1)
+        bins = _tally(np.clip(places, first[:, None], first[:, None] + BINS - 1), first, each.bins)
+        return cls(count, each.infinite.sum(axis=1), low, high, above_low, squares, bins)
 
 
 def bin_edges(low: Floats, high: Floats) -> tuple[Floats, Floats]:

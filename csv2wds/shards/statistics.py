@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from csv2wds.shards.counts import Counter, Counts, History, count_values, merged, scan_integers
+from csv2wds.arrays import numbers
+from csv2wds.shards.counts import Counter, Counts, History, count_values, merged
 from csv2wds.shards.manifest import Column
 from csv2wds.shards.moments import BINS, Moments
+from csv2wds.shards.tallies import Tally, scan_integers
 from csv2wds.shards.types import as_number, is_text, type_name
 
 # Columns are taken in groups. Larger ones leave the cache, and smaller ones spend their time waiting for the GIL.
 _VALUES_AT_ONCE = 1 << 17
+_PLACES_IN_ALL_TALLIES = 1 << 20
+_MERGED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -27,41 +31,47 @@ class Summary:
     moments: Moments | None  # of all columns but text
     extremes: dict[int, tuple[int, int]]  # exact, where a float might round
     counts: dict[int, Counts | None]
+    tallies: dict[int, Tally] = field(default_factory=dict)  # of columns that `moments` and `counts` leave out
 
 
 class Statistics:
     def __init__(self, schema: pa.Schema) -> None:
         self._schema = schema
-        self._numeric = [index for index, kind in enumerate(schema.types) if not is_text(kind)]
+        numeric = [index for index, kind in enumerate(schema.types) if not is_text(kind)]
+        self._numeric = {index: place for place, index in enumerate(numeric)}  # to their places in the moments
         self._whole = [index for index in self._numeric if not pa.types.is_floating(schema.field(index).type)]
         self._int64 = [index for index in self._whole if schema.field(index).type == pa.int64()]
         self._other_whole = sorted(set(self._whole) - set(self._int64))
         self._counters = Counter.for_each(schema)
         self._total = Summary(0, [0] * len(schema), None, {}, {})
+        # Not yet in the total or the counters:
+        self._tallies: dict[int, Tally] = {}
+        self._moments: list[Moments] = []
         self._earlier: History = {}
 
     def summarize(self, block: pa.RecordBatch, dictionaries: Mapping[int, pa.Array] | None = None) -> Summary:
         """The heavy part, which changes nothing, and so can run on any thread."""
         columns, step = block.columns, max(1, _VALUES_AT_ONCE // len(block))
-        # Most integer columns have far fewer values than rows. Those are counted first, and the rest follows from that.
-        filled = [index for index in self._int64 if columns[index].null_count < len(block)]
-        scans = [scan_integers({index: columns[index] for index in group}) for group in _groups(filled, step)]
-        extremes = {index: ends for scan in scans for index, ends in scan.extremes.items()}
-        narrow = {index: counted for scan in scans for index, counted in scan.narrow.items()}
-        others = [index for index in self._numeric if index not in narrow]
+        extremes: dict[int, tuple[int, int]] = {}
+        tallies: dict[int, Tally] = {}
+        for group in _groups([index for index in self._int64 if columns[index].null_count < len(block)], step):
+            found = scan_integers({index: columns[index] for index in group})
+            extremes |= found[0]
+            tallies |= found[1]
         for index in self._other_whole:
             columns[index] = as_number(columns[index])
             if columns[index].null_count < len(block):
                 ends = pc.min_max(columns[index])
                 extremes[index] = ends["min"].as_py(), ends["max"].as_py()
-        parts = [Moments.of(_matrix([columns[index] for index in group])) for group in _groups(others, step)]
-        if narrow:
-            parts.append(Moments.of_counted(*map(np.concatenate, zip(*(scan.flat for scan in scans), strict=True))))
-        moments = Moments.side_by_side(parts, np.argsort([*others, *narrow])) if parts else None
-        counts: dict[int, Counts | None] = dict.fromkeys(self._counters)
-        for index in (index for index, counter in self._counters.items() if counter.open):
-            counts[index] = narrow.get(index) or count_values((dictionaries or {}).get(index, columns[index]))
-        return Summary(len(block), [column.null_count for column in columns], moments, extremes, counts)
+        groups = _groups([index for index in self._numeric if index not in tallies], step)
+        parts = [(group, Moments.of(_matrix([columns[index] for index in group]))) for group in groups]
+        moments = self._placed(parts) if parts else None
+        counts = {
+            index: count_values((dictionaries or {}).get(index, columns[index])) if counter.open else None
+            for index, counter in self._counters.items()
+            if index not in tallies
+        }
+        return Summary(len(block), [column.null_count for column in columns], moments, extremes, counts, tallies)
 
     def add(self, more: Summary) -> None:
         total, extremes = self._total, dict(self._total.extremes)
@@ -71,21 +81,31 @@ class Statistics:
         for index, counts in more.counts.items():
             self._counters[index].add(counts)
         missing = [ours + theirs for ours, theirs in zip(total.missing, more.missing, strict=True)]
-        moments = total.moments + more.moments if total.moments and more.moments else total.moments or more.moments
-        self._total = Summary(total.rows + more.rows, missing, moments, extremes, {})
+        self._total = Summary(total.rows + more.rows, missing, total.moments, extremes, {})
+        self._moments += [more.moments] if more.moments else []
+        outgrown, longest = {}, _PLACES_IN_ALL_TALLIES // max(8, len(self._int64))
+        for index, tally in more.tallies.items():
+            held = self._tallies.get(index)
+            joined = held and held.plus(tally, longest)
+            if held and not joined:
+                outgrown[index] = held
+            self._tallies[index] = joined or Tally(tally.low, tally.counts.copy())
+        self._take_in(outgrown)
+        if len(self._moments) >= _MERGED_AT_ONCE:
+            self._merge_moments()
 
     def summary(self) -> Summary:
         """All that was added, as one summary that can cross to another process."""
-        total = self._total
+        total = self._settled()
         counts = {index: counter.total() for index, counter in self._counters.items()} if total.rows else {}
-        return Summary(total.rows, total.missing, total.moments, total.extremes, counts)
+        return replace(total, counts=counts)
 
     @classmethod
     def continuing(cls, schema: pa.Schema, rows: int, columns: Sequence[Column], history: History) -> Self:
         """For an append: begin with the statistics that a manifest holds."""
         self = cls(schema)
-        numeric = [columns[index] for index in self._numeric]
-        moments = Moments.side_by_side([_stored_moments(column, rows) for column in numeric]) if numeric else None
+        parts = [([index], _stored_moments(columns[index], rows)) for index in self._numeric]
+        moments = self._placed(parts) if parts else None
         ranges = {index: (columns[index].min, columns[index].max) for index in self._whole}
         extremes = {
             at: (int(low), int(high)) for at, (low, high) in ranges.items() if low is not None and high is not None
@@ -96,7 +116,7 @@ class Statistics:
         return self
 
     def finish(self) -> tuple[list[Column], History]:
-        total, history, distinct = self._total, {}, {}
+        total, history, distinct = self._settled(), {}, {}
         for index, limits in Counter.for_each(self._schema).items():
             name, latest = self._schema.field(index).name, self._counters[index].total()
             if self._counters[index].open:
@@ -104,14 +124,35 @@ class Statistics:
                 limits.add(merged(generations))
                 if counts := limits.total():
                     history[name], distinct[index] = generations, len(counts.counts)
-        places = {index: place for place, index in enumerate(self._numeric)}
         columns = []
-        for index, field in enumerate(self._schema):
-            if total.moments and index in places:
-                columns.append(_numeric_column(field, total, index, places[index], distinct.get(index)))
+        for index, column in enumerate(self._schema):
+            if total.moments and index in self._numeric:
+                columns.append(_numeric_column(column, total, index, self._numeric[index], distinct.get(index)))
             else:
-                columns.append(Column(field.name, type_name(field.type), total.missing[index], distinct.get(index)))
+                columns.append(Column(column.name, type_name(column.type), total.missing[index], distinct.get(index)))
         return columns, history
+
+    def _settled(self) -> Summary:
+        self._take_in(self._tallies)
+        self._tallies = {}
+        self._merge_moments()
+        return self._total
+
+    def _take_in(self, tallies: Mapping[int, Tally]) -> None:
+        if seen := {index: tally.seen() for index, tally in tallies.items()}:
+            for index, counts in seen.items():
+                self._counters[index].add(counts)
+            values, counts_of = zip(*((numbers(each.values), each.counts) for each in seen.values()), strict=True)
+            self._moments.append(self._placed([(list(seen), Moments.of_counted(values, counts_of))]))
+
+    def _merge_moments(self) -> None:
+        if parts := [each for each in (self._total.moments, *self._moments) if each]:
+            self._total, self._moments = replace(self._total, moments=Moments.merged(parts)), []
+
+    def _placed(self, parts: list[tuple[list[int], Moments]]) -> Moments:
+        """The moments of some groups of columns, as those of all."""
+        by_place = [([self._numeric[index] for index in group], part) for group, part in parts]
+        return Moments.placed(len(self._numeric), by_place)
 
 
 def _groups(indices: list[int], size: int) -> Iterator[list[int]]:
@@ -123,11 +164,11 @@ def _matrix(columns: list[pa.Array]) -> np.typing.NDArray[np.float64]:
     return np.require(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T, np.float64, ["C", "W"])
 
 
-def _numeric_column(field: pa.Field, total: Summary, index: int, at: int, distinct: int | None) -> Column:
+def _numeric_column(column: pa.Field, total: Summary, index: int, at: int, distinct: int | None) -> Column:
     moments = total.moments
     assert moments
     count, infinite = int(moments.count[at]), int(moments.infinite[at])
-    known = (field.name, type_name(field.type), total.rows - count - infinite, distinct)
+    known = (column.name, type_name(column.type), total.rows - count - infinite, distinct)
     if not count:
         return Column(*known, infinite=infinite)
     low, high = total.extremes.get(index, (float(moments.low[at]), float(moments.high[at])))

@@ -118,9 +118,7 @@ class ShardWriter:
         dictionaries = self._encoder.dictionaries(block)
         encoded = self._encoder.encode(block, dictionaries, key)
         if limit is None or len(encoded.members) + len(tar.END) <= limit:
-            return [
-                _Packed(encoded, int(self._sizes.running(block)[-1]), self._statistics.summarize(block, dictionaries))
-            ]
+            return [_Packed(encoded, self._sizes.total(block), self._statistics.summarize(block, dictionaries))]
         if len(block) == 1:
             raise Error(
                 f"Row {key:,} alone takes {len(encoded.members) + len(tar.END):,} bytes in a shard, "

@@ -129,7 +129,7 @@ class WindowReader:
 
     def _start(self, first: _Waiting, memory: _Memory) -> _Decoding:
         window, submit, start = first.window, self._threads.decoding.submit, 0
-        places = first.places or submit(window.places)
+        places = first.places or self._permute(window)
         while first.unsent:
             self._send(first)
         order = np.empty(window.rows if self._assembly.has_text else 0, np.int64)
@@ -142,12 +142,16 @@ class WindowReader:
     def _look_ahead(self, waiting: deque[_Waiting], windows: Iterator[Window]) -> None:
         if waiting or self._queue(waiting, windows):
             # Every block of that window will need these.
-            waiting[0].places = self._threads.decoding.submit(waiting[0].window.places)
+            waiting[0].places = self._permute(waiting[0].window)
         while self._remote and sum(later.bytes for later in waiting) < _BYTES_AHEAD:
             if waiting and waiting[-1].unsent:
                 self._send(waiting[-1])
             elif len(waiting) == _WINDOWS_AHEAD or not self._queue(waiting, windows):
                 break
+
+    def _permute(self, window: Window) -> Future[Ints | None]:
+        # Allocated here: malloc would keep so much for each of the pool's threads, and every epoch has new ones.
+        return self._threads.decoding.submit(window.places, np.empty(window.rows, np.int64))
 
     def _queue(self, waiting: deque[_Waiting], windows: Iterator[Window]) -> bool:
         if window := next(windows, None):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import csv2wds
-from csv2wds.shards import counts
+from csv2wds.shards import counts, statistics
 
 
 def convert_in_parts(table, folder, parts, **options):
@@ -94,3 +94,22 @@ def test_long_text_is_given_up_on_by_its_bytes(tmp_path):
     table = pa.table({"text": [f"{row}" + "x" * 100_000 for row in range(100)]})
     assert csv2wds.convert(table, tmp_path).stats["text"].values is None
     assert not list(tmp_path.glob("values-*"))
+
+
+@pytest.mark.parametrize("places", [8, 400, 1 << 20])
+def test_integers_are_counted_exactly_however_their_range_moves(tmp_path, monkeypatch, places):
+    monkeypatch.setattr(statistics, "_PLACES_IN_ALL_TALLIES", places)
+    rng, rows = np.random.default_rng(0), np.arange(3000)
+    columns = {
+        "drifting": rows // 20 * np.where(rows % 1000 < 500, 1, -1) + rng.integers(0, 5, 3000),
+        "sometimes wide": rng.integers(0, 30, 3000) * np.where(rows // 100 % 3, 1, 10**6),
+        "far out": 10**12 + rng.integers(0, 9, 3000),
+    }
+    there = (rows % 100 > 6) & (rows // 100 != 4)
+    table = pa.table({name: pa.array(values, mask=~there) for name, values in columns.items()})
+    stats = csv2wds.convert(table, tmp_path, block_rows=100).stats
+    for name, values in columns.items():
+        found, values = stats[name], values[there]
+        assert (found.values, found.missing, found.min) == (Counter(values), (~there).sum(), values.min())
+        assert (found.mean, found.std) == pytest.approx((values.mean(), (values - values.min()).std(ddof=1)), rel=1e-12)
+        assert all(count == ((low <= values) & (values < high)).sum() for low, high, count in found.histogram)
