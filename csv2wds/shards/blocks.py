@@ -49,7 +49,7 @@ class Encoder:
             lines = json_lines(batch).cast(pa.binary()).to_pylist()
             run = tar.members(self._key_prefix, first_row, "json", lines)
             return Encoded(run, 0, len(run), checksum(run))
-        repeating = {index: coded for index, coded in dictionaries.items() if 2 * len(coded.dictionary) <= len(batch)}
+        repeating = {index: coded for index, coded in dictionaries.items() if 4 * len(coded.dictionary) <= len(batch)}
         names, settings = batch.schema.names, self._parquet[worth_compressing(batch, self._floats)]
         # A stored schema would say "dictionary", and so give other readers a type that varies by block.
         if repeating and not settings["store_schema"]:

@@ -138,9 +138,12 @@ class Codes:
         if self.vocabularies is not None:
             return self._lookups[place].codes(values)
         keys, buckets = hash_values(values), self.buckets or 1
-        # NumPy divides several times as fast as it takes a remainder.
-        codes: Array = (keys - keys // buckets * buckets + 1).view(np.int64)
-        codes *= keys != _EMPTY_KEY  # That of a missing value, and of empty text, which CSV cannot tell from it.
+        filled = keys != _EMPTY_KEY  # That of a missing value, and of empty text, which CSV cannot tell from it.
+        rounded = keys // buckets  # NumPy divides several times as fast as it takes a remainder.
+        rounded *= buckets
+        keys -= rounded
+        keys += 1
+        codes: Array = keys.view(np.int64) if filled.all() else keys.view(np.int64) * filled
         return codes
 
 

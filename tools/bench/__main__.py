@@ -31,7 +31,7 @@ def main() -> None:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         stay_on_loopback(scratch)
-        bench = Bench(catalog, given.corpus or CORPORA, given.laps or (1 if given.quick else 3), scratch, stack)
+        bench = Bench(catalog, given.corpus or CORPORA, given.laps or (1 if given.quick else 5), scratch, stack)
         for suite in suites:
             print(f"\n== {suite}: {SUITES[suite]}", flush=True)
             began = time.monotonic()
@@ -55,7 +55,7 @@ def _arguments() -> argparse.Namespace:
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="all by default; the others keep their figures")
     parser.add_argument("--corpus", action="append", choices=CORPORA, help="run load and convert on this one alone")
-    parser.add_argument("--laps", type=int, help="the timed repeats of each measurement (3)")
+    parser.add_argument("--laps", type=int, help="the timed repeats of each measurement (5)")
     parser.add_argument("--quick", action="store_true", help="try it all on small data, and write no docs")
     parser.add_argument("--report", action="store_true", help="measure nothing, and write the docs again")
     given = parser.parse_args()
