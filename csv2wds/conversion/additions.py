@@ -2,10 +2,10 @@
 
 import logging
 import os
-import re
 from collections.abc import Sequence
 
 from csv2wds.errors import Error
+from csv2wds.ingest.filenames import unpacked
 from csv2wds.shards.manifest import SourceRecord
 from csv2wds.storage import is_remote
 
@@ -13,7 +13,6 @@ log = logging.getLogger("csv2wds")
 
 FRAMES = "<DataFrame>"
 _NAMELESS = (FRAMES, "-")
-_PACKED = re.compile(r"\.(gz|zst|bz2|xz|zip)$", re.IGNORECASE)
 
 
 def new_sources(sources: Sequence[SourceRecord], listed: Sequence[SourceRecord]) -> list[int]:
@@ -36,11 +35,12 @@ class _Given:
 
     def __init__(self, records: Sequence[SourceRecord]) -> None:
         self._by_url = {record.url: record for record in records}
+        self._by_plain_url = {unpacked(record.url): record for record in records}
         # On a disk, a file's version is its modification time, which moving, linking and gzip all keep.
-        self._by_size: dict[tuple[str | None, int | None], list[SourceRecord]] = {}
-        self._by_name = {(record.version, os.path.basename(record.url)): record for record in records}
+        self._alike: dict[tuple[object, object], list[SourceRecord]] = {}
         for record in records:
-            self._by_size.setdefault((record.version, record.size), []).append(record)
+            for mark in _marks(record):
+                self._alike.setdefault(mark, []).append(record)
 
     def refuse_if_changed(self, source: SourceRecord) -> None:
         if old := self._by_url.get(source.url):
@@ -55,18 +55,22 @@ class _Given:
             )
 
     def refuse_if_renamed(self, source: SourceRecord) -> None:
-        unpacked = _PACKED.sub("", source.url)
-        if old := self._by_url.get(unpacked):
+        if old := self._by_plain_url.get(unpacked(source.url)):
             raise _twice(source, old, "give it another name")
-        alike = self._by_size.get((source.version, source.size), [])
-        if unpacked != source.url and (old := self._by_name.get((source.version, os.path.basename(unpacked)))):
-            alike = [old, *alike]
-        for old in alike if source.version else ():
+        for old in (each for mark in _marks(source) for each in self._alike.get(mark, ())):
+            if old.size != source.size and os.path.basename(old.url) == os.path.basename(source.url):
+                continue
             if is_remote(old.url) or is_remote(source.url):
                 log.warning("%s looks like %s, which is in the dataset. It is added all the same.", source.url, old.url)
                 return
             if not os.path.exists(old.url) or os.path.samefile(old.url, source.url):
                 raise _twice(source, old, "give it a new modification time with `touch`")
+
+
+def _marks(source: SourceRecord) -> list[tuple[object, object]]:
+    """A file that is renamed keeps its size, and one that is packed or unpacked keeps the rest of its name."""
+    name = os.path.basename(unpacked(source.url))
+    return [(source.version, source.size), (source.version, name)] if source.version else []
 
 
 def _twice(source: SourceRecord, old: SourceRecord, advice: str) -> Error:

@@ -35,6 +35,12 @@ def format_of(name: str) -> Format:
     return _FORMATS.get(_stem_and_extension(name)[1], "csv")
 
 
+def unpacked(name: str) -> str:
+    """The name without an ending such as `.gz`."""
+    stem, _, ending = name.rpartition(".")
+    return stem if stem and ending.lower() in _PACKED else name
+
+
 def is_hidden(name: str) -> bool:
     """Whether a path below a source folder is hidden, or in a folder that Spark or macOS keeps for itself."""
     *folders, base = name.split("/")
@@ -60,8 +66,10 @@ def data_files(names: Sequence[str]) -> list[str]:
         extension = _stem_and_extension(name)[1]
         if (extension in _FORMATS or extension.isdecimal()) and not is_hidden(name) and not is_companion(name):
             formats[name] = _FORMATS.get(extension, "csv")
+    # A packed file beside the plain one is a copy of it, and would give its rows twice.
+    formats = {name: kind for name, kind in formats.items() if unpacked(name) == name or unpacked(name) not in formats}
     if len(set(formats.values())) > 1:
-        # Parquet or JSON Lines beside a CSV file of the same name is a copy of it, and would give its rows twice.
+        # So is Parquet or JSON Lines beside a CSV file of the same name.
         plain = {_without_extension(name) for name in formats if formats[name] == "csv"}
         formats = {n: kind for n, kind in formats.items() if kind == "csv" or _without_extension(n) not in plain}
     return sorted(formats, key=natural_key)

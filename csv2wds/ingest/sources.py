@@ -57,7 +57,7 @@ def find_sources(
         found = list(each(finder.find, expanded))
     if passed_over := [name for _, names in found for name in names]:
         count = "1 file that is" if len(passed_over) == 1 else f"{len(passed_over):,} files that are"
-        log(f"Passed over {count} hidden, or not data by name: {listing(passed_over, 5)}. Name a file to read it.")
+        log(f"Passed over {count} hidden, a copy, or not data by name: {_some(passed_over)}. Name a file to read it.")
     return _distinct([source for sources, _ in found for source in sources])
 
 
@@ -124,7 +124,7 @@ class _Finder:
         entries = self._outside_datasets(folder, entries)
         sources, others = self._chosen(folder, entries, filenames.data_files([entry.name for entry in entries]))
         if not sources:
-            held = f"It holds {listing(others, 5)}; name a file to read it." if others else "Check the path."
+            held = f"It holds {_some(others)}; name a file to read it." if others else "Check the path."
             raise Error(f"{inert(folder)}: no CSV files in this folder. {held}")
         return sources, others
 
@@ -179,6 +179,11 @@ class _Finder:
         return self._stores[folder]
 
 
+def _some(paths: Sequence[str]) -> str:
+    """A few paths for a message. Of a long one, the end says most."""
+    return listing([path if len(path) <= 60 else f"...{path[-57:]}" for path in paths], 5)
+
+
 def _expand_braces(spec: str) -> Iterator[str]:
     if "{" not in spec or (not is_remote(spec) and os.path.lexists(local_path(spec))):
         return iter([spec])
@@ -221,7 +226,7 @@ def _distinct(sources: list[Source]) -> list[Source]:
         if first.setdefault(identity, source) is not source:
             repeats.append(source.name)
     if repeats:
-        log(f"Named or linked more than once, and read once: {listing(repeats, 5)}.")
+        log(f"Named or linked more than once, and read once: {_some(repeats)}.")
     return list(first.values())
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from csv2wds.shards.index import Block
 from csv2wds.shards.options import ShardOptions
 from csv2wds.shards.statistics import Statistics, Summary
 from csv2wds.shards.writer import Naming, ShardWriter
-from csv2wds.storage.store import WritableStore, Write
+from csv2wds.storage.store import Write
 from csv2wds.threads import Pool
 
 
@@ -70,9 +70,9 @@ def _parcel(table: pa.Table, options: ShardOptions, start: Start, done: int, poo
     room = min(-(start.rows_before + done) % (options.shard_rows or 1), len(table))
     naming = Naming(key_prefix=start.key_prefix)
     for first, rows in ((done, table.slice(0, room)), (done + room, table.slice(room))):
-        store, base = cast(WritableStore, memory), len(memory.data)
+        base = len(memory.data)
         with ShardWriter(
-            store, table.schema, options, replace(naming, first_key=first), pool, statistics=statistics
+            memory, table.schema, options, replace(naming, first_key=first), pool, statistics=statistics
         ) as writer:
             if len(rows):
                 writer.write(rows)
@@ -88,7 +88,7 @@ def _parcel(table: pa.Table, options: ShardOptions, start: Start, done: int, poo
 
 
 class _Memory:
-    """As much of a store as a writer uses. Its files follow each other in `data`."""
+    """A sink whose files follow each other in `data`."""
 
     def __init__(self) -> None:
         self.data = bytearray()

@@ -56,10 +56,8 @@ class Packer:
 
     def add(self, parcel: Parcel, payload: Held) -> None:
         self._statistics.add(parcel.summary)
-        limit = self._options.shard_size
         for block, start, stop in parcel.blocks:
-            too_big = limit is not None and self._bytes + stop - start + len(tar.END) > limit
-            if too_big or self._rows == self._options.shard_rows:
+            if not self._options.has_room(self._rows, self._bytes, stop - start):
                 self._end_shard()
             self._blocks.append(block._replace(offset=self._bytes + block.offset))
             self._cuts.append(_Cut(payload, parcel.checksum, start, stop))

@@ -165,6 +165,7 @@ class Destination:
             rows = sum(len(counts.counts) for generations in history.values() for counts in generations)
             contents.append(side_file("values", rows, history_to_parquet(history)))
         index_file, *values_file = (file for file, _ in contents)
+        spelled = {(each.column, each.separator): each for each in (*(base.spellings if base else ()), *spellings)}
         manifest = Manifest(
             fingerprint=index.fingerprint(schema),
             layout=layout,
@@ -176,11 +177,7 @@ class Destination:
             shuffled=shuffled and not base,
             values=values_file[0] if values_file else None,
             quarantine=[*(base.quarantine if base else ()), *(quarantine[:1] if quarantine else ())],
-            spellings=list(
-                {
-                    (each.column, each.separator): each for each in (*(base.spellings if base else ()), *spellings)
-                }.values()
-            ),
+            spellings=list(spelled.values()),
             split=split,
         )
         files = {*self._journal.files, *(self._live() - manifest.file_names())}

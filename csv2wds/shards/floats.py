@@ -29,9 +29,11 @@ def worth_compressing(block: pa.RecordBatch, floats: Sequence[int]) -> bool:
 def float_run(schema: pa.Schema, names: Sequence[str]) -> range | None:
     """The places of these columns, if they are many floats of one type, side by side and in this order."""
     first = schema.get_field_index(names[0])
-    run, kinds = range(first, first + len(names)), set(schema.types[first : first + len(names)])
-    adjacent = len(names) >= _LEAST_COLUMNS and schema.names[run.start : run.stop] == list(names)
-    return run if adjacent and len(kinds) == 1 and pa.types.is_floating(kinds.pop()) else None
+    run = range(first, first + len(names))
+    if len(names) < _LEAST_COLUMNS or schema.names[run.start : run.stop] != list(names):
+        return None
+    kinds = set(schema.types[run.start : run.stop])
+    return run if len(kinds) == 1 and pa.types.is_floating(kinds.pop()) else None
 
 
 def float_matrix(data: bytes | memoryview, footer: pq.FileMetaData, run: range, first: pa.Array) -> NDArray[Any] | None:

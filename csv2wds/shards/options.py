@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from csv2wds.errors import UsageError, one_of, whole_number
+from csv2wds.shards.tar import END
 from csv2wds.sizes import parse_size
 
 LAYOUTS = ("blocks", "rows")
@@ -34,6 +35,10 @@ class ShardOptions:
         if shard_size is not None:
             raise UsageError("--shard-size and --shard-rows both say how big a shard is. Give one of them.")
         return cls(layout, None, whole_number("shard_rows", shard_rows, 1), block_rows)
+
+    def has_room(self, rows: int, size: int, block_size: int) -> bool:
+        """Whether a shard that holds so many rows and bytes takes one more block. Blocks are cut to fit its rows."""
+        return rows != self.shard_rows and (self.shard_size is None or size + block_size + len(END) <= self.shard_size)
 
     def block_limits(self, columns: int) -> tuple[int, int]:
         """The most rows and decoded bytes in a block."""

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
@@ -17,7 +17,7 @@ from csv2wds.shards.index import Block, Index
 from csv2wds.shards.manifest import Shard, shard_name
 from csv2wds.shards.options import ShardOptions
 from csv2wds.shards.statistics import Statistics, Summary
-from csv2wds.storage.store import WritableStore, Write
+from csv2wds.storage.store import Write
 from csv2wds.threads import Pool
 
 # Blocks on their way through the encoders hold no more than this, however many threads there are.
@@ -46,6 +46,12 @@ class Naming:
         return Naming(self.first_shard + writer, writers, f"{self.first_shard + writer:06d}-", 0)
 
 
+class Sink(Protocol):
+    """As much of a store as a writer uses."""
+
+    def create(self, name: str, *, replace: bool = False) -> AbstractContextManager[Write]: ...
+
+
 class _Packed(NamedTuple):
     encoded: Encoded
     decoded: int
@@ -61,7 +67,7 @@ class ShardWriter:
 
     def __init__(
         self,
-        store: WritableStore,
+        store: Sink,
         schema: pa.Schema,
         options: ShardOptions,
         naming: Naming,
@@ -117,7 +123,7 @@ class ShardWriter:
         block, limit = contiguous(table), self._options.shard_size
         dictionaries = self._encoder.dictionaries(block)
         encoded = self._encoder.encode(block, dictionaries, key)
-        if limit is None or len(encoded.members) + len(tar.END) <= limit:
+        if self._options.has_room(0, 0, len(encoded.members)):
             return [_Packed(encoded, self._sizes.total(block), self._statistics.summarize(block, dictionaries))]
         if len(block) == 1:
             raise Error(
@@ -129,9 +135,7 @@ class ShardWriter:
 
     def _append(self, parts: list[_Packed]) -> None:
         for part, (encoded, decoded, summary) in enumerate(parts):
-            limit = self._options.shard_size
-            too_big = limit is not None and self._bytes + len(encoded.members) + len(tar.END) > limit
-            if too_big or self._rows == self._options.shard_rows:
+            if not self._options.has_room(self._rows, self._bytes, len(encoded.members)):
                 self._end_shard(resumable=part == 0)
             if self._write is None:
                 self._write = self._file.enter_context(self._store.create(self._name(), replace=self._replace))

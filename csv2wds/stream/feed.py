@@ -55,9 +55,8 @@ class Stint:
             if report.repeated:
                 warn(
                     f"{report.rows:,} rows in batches of {dealer.batch} would leave {report.repeated} of "
-                    f"{dealer.ranks} "
-                    "ranks with an empty last batch, so each of those repeats one row. row_ids=True marks it in "
-                    "__repeat__; drop_last=True avoids it."
+                    f"{dealer.ranks} ranks with an empty last batch, so each of those repeats one row. row_ids=True "
+                    "marks it in __repeat__; drop_last=True avoids it."
                 )
 
 
@@ -87,11 +86,8 @@ class Feed(ABC):
         with closing(threads):
             clocks = iter(stint.clocks(worker_place()[0]))
             for rows in self.rows(stint, threads):
-                clock, count, batch = (
-                    next(clocks),
-                    len(rows.dense[0] if rows.dense else rows.table or ()),
-                    present(rows),
-                )
+                clock, batch = next(clocks), present(rows)
+                count = len(rows.dense[0] if rows.dense else rows.table or ())
                 del rows
                 if transform is None:
                     yield count, batch

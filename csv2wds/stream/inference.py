@@ -57,10 +57,8 @@ def map_batches(
     `function` runs without gradients. It returns a dict of columns, a DataFrame, an Arrow table, or one array, which is
     named "prediction". A matrix becomes the columns `name_0`, `name_1`... `keep` names input columns to copy exactly.
     """
-    options, place = (
-        Options(Batching(batch_size, None), output, shuffle=False),
-        given_place(rank, world_size) or find_place(),
-    )
+    options = Options(Batching(batch_size, None), output, shuffle=False)
+    place = given_place(rank, world_size) or find_place()
     if place.world_size > 1 and place != find_place():
         raise UsageError("map_batches runs on all ranks of the job, or with rank=0, world_size=1 on this one alone.")
     shards = ShardOptions.parse(layout, shard_size, shard_rows, block_rows)

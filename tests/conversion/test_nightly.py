@@ -134,3 +134,14 @@ def test_an_append_does_not_pass_over_columns(night, columns, message):
     night("a,b\n1,2\n")
     with pytest.raises(Error, match=message):
         night("a,b,c\n3,4,5\n", columns=columns)
+
+
+def test_a_file_and_its_packed_copy_give_their_rows_once(tmp_path, caplog):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "0.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
+    csv2wds.convert(folder, tmp_path / "packed first")
+    (folder / "0.csv").write_text("a,b\n1,2\n")
+    assert len(csv2wds.convert(folder, tmp_path / "both")) == 1
+    assert "0.csv.gz" in caplog.text
+    with pytest.raises(Error, match="would be there twice"):
+        csv2wds.convert(folder, tmp_path / "packed first", append=True)

@@ -102,9 +102,8 @@ def _widened(array: pa.Array) -> tuple[pa.Array, int | None]:
         return array, kind | kinds.CLOCK | (kinds.ZONED if type.tz else kinds.LOCAL)
     text = array.cast(pa.string())
     text.validate(full=True)
-    return text, None if pa.types.is_integer(type) or pa.types.is_decimal(type) or pa.types.is_null(
-        type
-    ) else kinds.VALUE
+    may_be_numbers = pa.types.is_integer(type) or pa.types.is_decimal(type) or pa.types.is_null(type)
+    return text, None if may_be_numbers else kinds.VALUE
 
 
 def _time_kind(array: pa.Array, seconds: arrays.Ints) -> int:

@@ -56,7 +56,7 @@ _DIRECTIVES = {
 
 
 @dataclass(frozen=True)
-class Moments:
+class Instants:
     """For each cell, its kind (0 if it is no date) and its time since 1970."""
 
     kinds: Ints
@@ -64,9 +64,9 @@ class Moments:
     nanoseconds: Ints
 
 
-def read(cells: pa.Array, date_format: str | None, order: int = kinds.DAY_FIRST) -> Moments:
-    """Trimmed cells as moments. Their kinds are the same for either `order`."""
-    moments = Moments(*np.zeros((3, len(cells)), np.int64))
+def read(cells: pa.Array, date_format: str | None, order: int = kinds.DAY_FIRST) -> Instants:
+    """Trimmed cells as instants. Their kinds are the same for either `order`."""
+    instants = Instants(*np.zeros((3, len(cells)), np.int64))
     rest = np.flatnonzero(arrays.matches(cells, r"\D*\d.*"))
     for pattern in (_pattern(date_format) if date_format else _EITHER_ORDER, *_ONE_ORDER):
         if not len(rest):
@@ -75,11 +75,11 @@ def read(cells: pa.Array, date_format: str | None, order: int = kinds.DAY_FIRST)
         places, rest = rest[matched], rest[~matched]
         if len(places):
             these = arrays.pick(cells, places)
-            found = _moments(_Fields(these, pattern), order if pattern is _EITHER_ORDER else None)
+            found = _instants(_Fields(these, pattern), order if pattern is _EITHER_ORDER else None)
             usual = pattern is _ONE_ORDER[0] and arrays.matches(these, _ARROW_READS)
-            moments.kinds[places] = np.where(usual | (found.kinds == 0), found.kinds, found.kinds | kinds.UNUSUAL)
-            moments.seconds[places], moments.nanoseconds[places] = found.seconds, found.nanoseconds
-    return moments
+            instants.kinds[places] = np.where(usual | (found.kinds == 0), found.kinds, found.kinds | kinds.UNUSUAL)
+            instants.seconds[places], instants.nanoseconds[places] = found.seconds, found.nanoseconds
+    return instants
 
 
 @lru_cache
@@ -112,7 +112,7 @@ class _Fields:
         return _integers(self.text(name))
 
 
-def _moments(fields: _Fields, order: int | None) -> Moments:
+def _instants(fields: _Fields, order: int | None) -> Instants:
     """`order` is given where day and month may change places."""
     short_year = fields.number("y")
     year = np.where(fields.has("y"), short_year + np.where(short_year < 69, 2000, 1900), fields.number("Y"))
@@ -147,7 +147,7 @@ def _moments(fields: _Fields, order: int | None) -> Moments:
         | distant * kinds.DISTANT
         | (distant | (~fine & arrays.matches(fields.text("f"), r"\d{7,}"))) * kinds.UNUSUAL
     )
-    return Moments(kind * valid, seconds, nanoseconds)
+    return Instants(kind * valid, seconds, nanoseconds)
 
 
 def _days(year: Ints, month: Ints, day: Ints) -> tuple[Ints, Mask]:

@@ -88,12 +88,12 @@ def _times(cells: pa.Array, kind: Ints, usable: Mask, type: pa.DataType, order: 
     if not (kind[usable] & kinds.UNUSUAL).any():
         return arrays.only(cells, usable).cast(type)
     spellings, places = arrays.distinct(cells)
-    moments = dates.read(spellings, options.date_format, order)
+    instants = dates.read(spellings, options.date_format, order)
     if pa.types.is_date(type):
-        counts = (moments.seconds // dates.DAY_SECONDS).astype(np.int32)
+        counts = (instants.seconds // dates.DAY_SECONDS).astype(np.int32)
         return arrays.only(arrays.from_numpy(counts[places], type), usable)
     step = 1 if type.unit == "ns" else 1000
-    ticks = moments.seconds * (10**9 // step) + moments.nanoseconds // step
+    ticks = instants.seconds * (10**9 // step) + instants.nanoseconds // step
     return arrays.only(arrays.from_numpy(ticks[places], type), usable)
 
 

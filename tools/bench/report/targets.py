@@ -18,7 +18,7 @@ from tools.bench.races import Figures
 from tools.bench.report.markdown import number, table
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-_MEMORY_BOUND = 600e6
+_MOST_MEGABYTES = 600
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _scale(figures: Figures) -> Iterator[Target]:
             ("100 KB rows", ("long",)),
         ):
             peak = max(peaks[name] for name in names)
-            yield Target.at_most(f"{job}: memory on {label} ÷ 600 MB", 1, peak / _MEMORY_BOUND)
+            yield Target.at_most(f"{job}: memory on {label}", _MOST_MEGABYTES, peak / 1e6, " MB")
     seconds = {name: each["seconds"] for name, each in figures["convert"].items()}
     yield Target.at_most("time to convert 10,000 files ÷ 10 files", 3, seconds["small files"] / seconds["flights"])
     yield Target.at_least("rate with 30 ms added to each request ÷ with none", 0.7, load["30 ms"] / load["0 ms"])
