@@ -57,7 +57,7 @@ class Encoder:
         sink, coded_names = pa.BufferOutputStream(), [names[index] for index in repeating]
         with pq.ParquetWriter(sink, batch.schema, use_dictionary=coded_names, **settings) as writer:
             writer.write_batch(batch, row_group_size=len(batch))
-        content = sink.getvalue().to_pybytes()
+        content = memoryview(sink.getvalue())
         member = tar.members(self._key_prefix, first_row, "parquet", [content])
         return Encoded(member, tar.RECORD, len(content), checksum(content))
 

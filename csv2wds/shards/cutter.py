@@ -42,8 +42,9 @@ class Cutter:
         for batch in table.to_batches():
             before, start = self._sizes.before(batch), 0
             while start < len(batch):
-                room = before(start) + self._most_bytes - self._bytes
-                fitting = bisect_right(range(len(batch) + 1), room, start, key=before) - 1
+                room, fitting = before(start) + self._most_bytes - self._bytes, len(batch)
+                if before(fitting) > room:
+                    fitting = bisect_right(range(len(batch)), room, start, key=before) - 1
                 stop = min(max(fitting, start + (not self._rows)), start + self._row_limit() - self._rows)
                 self._held.append(batch.slice(start, stop - start))
                 self._rows += stop - start

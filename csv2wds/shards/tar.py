@@ -14,7 +14,7 @@ _SIZE, _CHECKSUM, _MAGIC = slice(124, 135), slice(148, 156), 257
 _LAST_OF_NAME = 99
 
 
-def members(prefix: str, first_key: int, extension: str, contents: Sequence[bytes]) -> bytes:
+def members(prefix: str, first_key: int, extension: str, contents: Sequence[bytes | memoryview]) -> bytes:
     """One member for each content, named by consecutive keys, with no owner and no time."""
     template = tarfile.TarInfo(f"{prefix}{0:0{_KEY_DIGITS}d}.{extension}").tobuf(tarfile.USTAR_FORMAT)
     headers = np.tile(np.frombuffer(template, np.uint8), (len(contents), 1))

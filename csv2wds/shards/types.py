@@ -41,10 +41,10 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind))
 
 
-def as_number(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def as_number(column: pa.Array) -> pa.Array:
     """Booleans as 0 and 1; dates and timestamps as days, or ticks of their unit, since 1970."""
     if pa.types.is_boolean(column.type):
         return column.cast(pa.int8())
     if pa.types.is_temporal(column.type):
-        return column.cast(pa.int32() if column.type == pa.date32() else pa.int64())
+        return column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
     return column

@@ -83,6 +83,7 @@ class Bench:
             for _ in range(self.laps):
                 for name, team in teams.items():
                     with _blaming(name):
+                        _together(team)  # A virtual machine takes back idle memory, and the first epoch pays for that.
                         rounds[name].append(Lap.of_ranks(_together(team)))
         for name in entries:
             figures[name] |= _summary(rounds[name])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tools.bench.contenders import CONVERTERS, IN_MEMORY, LOADERS, PARSE, STORES
+from tools.bench.contenders import CONVERTERS, LOADERS, PARSE, STORES
 from tools.bench.races import Figures
 from tools.bench.report.markdown import number, table
 
@@ -100,8 +100,11 @@ def scale(figures: Figures) -> str:
 
 
 def start(figures: Figures) -> str:
-    ours, read = (number(figures[name] * 1e3) for name in ("start", "index read"))
-    return f"The first batch came after {ours} ms. pyarrow reads the index alone in {read} ms."
+    plan, first, read = (number(figures[name] * 1e3) for name in ("plan", "start", "index read"))
+    return (
+        f"Opening and planning took {plan} ms, and the first batch came after {first} ms. "
+        f"pyarrow reads the index alone in {read} ms."
+    )
 
 
 def _column(rates: dict[str, float]) -> dict[str, str]:

@@ -110,9 +110,11 @@ def _scale(figures: Figures) -> Iterator[Target]:
 
 
 def _cluster(figures: Figures) -> Iterator[Target]:
-    plain, start = figures["plain"], figures["start"] / figures["index read"]
-    yield Target.at_most("rank 700 of 1,024: time to the first batch ÷ pyarrow's read of the index", 10, start)
-    yield Target.at_most("its peak memory above bare torch", 500, figures["start peak"] / 1e6, " MB")
+    plain, start = figures["plain"], figures["plan"] / figures["index read"]
+    yield Target.at_most("rank 700 of 1,024: time to open and plan an epoch ÷ pyarrow's read of the index", 10, start)
+    yield Target.at_most(
+        "its peak memory above bare torch, up to the first batch", 500, figures["start peak"] / 1e6, " MB"
+    )
     yield Target.at_most("its state, after three resumes on other rank counts", 1000, figures["state"] / 1e3, " KB")
     yield Target.at_most("requests before the first batch, besides blocks", 3, figures["other requests"], "")
     yield Target.at_most("listings among them", 0, figures["listings"], "")

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 import csv2wds
+from csv2wds.plan.lanes import Lane
 from csv2wds.shards import manifest as manifests
 from csv2wds.shards.index import Index
 from csv2wds.shards.side_files import side_file
@@ -39,10 +40,12 @@ def run(bench: Bench) -> Figures:
             _write_huge(folder, _SHARDS // bench.catalog.shrink)
     with Interpreter(__name__) as process:
         peak = process.start(_starts, huge).next()[1] - bare_torch_peak()
-        with Interpreter(__name__) as other:
-            other.start(_index_reads, huge).next()
-            starts, reads = zip(*((process.next()[0], other.next()) for _ in range(2 * bench.laps + 1)), strict=True)
-    figures = {"start": median(starts), "index read": median(reads), "start peak": peak, "state": _state_bytes(huge)}
+        with Interpreter(__name__) as planner, Interpreter(__name__) as reader:
+            planner.start(_plans, huge).next()
+            reader.start(_index_reads, huge).next()
+            laps = [(process.next()[0], planner.next(), reader.next()) for _ in range(2 * bench.laps + 1)]
+    figures = dict(zip(("start", "plan", "index read"), map(median, zip(*laps, strict=True)), strict=True))
+    figures |= {"start peak": peak, "state": _state_bytes(huge)}
 
     plain, stores = bench.load(OURS, flights, "HTTP").reading, bench.stores
     shuffled = copy_for(OURS, flights, shuffle=True)
@@ -85,8 +88,21 @@ def _rank_700(url: str | Path, ranks: int = 1_024) -> csv2wds.Loader:
     return csv2wds.Loader(url, 1024, rank=700, world_size=ranks)
 
 
+def _plans(folder: Path) -> Iterator[float]:
+    """Opening the dataset, and listing every window of this rank's epoch."""
+    while True:
+        began = perf_counter()
+        stint = _rank_700(folder)._bookmark.next_stint()
+        rows = sum(window.rows for window in Lane(stint.schedule, stint.position, 0, 700, 0).windows())
+        seconds = perf_counter() - began
+        if abs(rows - stint.schedule.sources[0].total / 1_024) >= 1:
+            raise RuntimeError(f"The plan gave {rows:,} rows, which is not this rank's share.")
+        del stint
+        yield seconds
+
+
 def _starts(folder: Path) -> Iterator[tuple[float, int]]:
-    """Up to the first batch, which is more than opening and planning, but leaves no planning undone."""
+    """Up to the first batch."""
     while True:
         began = perf_counter()
         batches = iter(_rank_700(folder))

@@ -24,7 +24,7 @@ def run(bench: Bench) -> Figures:
         "no statistics": Convert(replace(OUR_CONVERT, entry="without_statistics"), flights),
         "shuffle": Convert(OUR_CONVERT, flights, {"shuffle": True}, keep=place_for(OURS, flights, shuffle=True)),
     }
-    figures = {"convert": bench.race_converts("Convert the flights", converts)}
+    figures = {"convert": bench.race_converts("Convert the flights", converts, laps=2 * bench.laps + 1)}
     loads = {
         "defaults": bench.load(OURS, flights),
         "workers": bench.load(OURS, flights, options={"num_workers": 2}),
