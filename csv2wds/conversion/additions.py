@@ -1,5 +1,6 @@
 """Which sources an append adds. None may give its rows a second time, under its own name or another."""
 
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class _Given:
 
     def __init__(self, records: Sequence[SourceRecord]) -> None:
         self._by_url = {record.url: record for record in records}
+        self._inode = functools.cache(_inode)
         self._by_plain_url = {unpacked(record.url): record for record in records}
         # On a disk, a file's version is its modification time, which moving, linking and gzip all keep.
         self._alike: dict[tuple[object, object], list[SourceRecord]] = {}
@@ -63,7 +65,7 @@ class _Given:
             if is_remote(old.url) or is_remote(source.url):
                 log.warning("%s looks like %s, which is in the dataset. It is added all the same.", source.url, old.url)
                 return
-            if not os.path.exists(old.url) or os.path.samefile(old.url, source.url):
+            if self._inode(old.url) in (None, self._inode(source.url)):
                 raise _twice(source, old, "give it a new modification time with `touch`")
 
 
@@ -71,6 +73,14 @@ def _marks(source: SourceRecord) -> list[tuple[object, object]]:
     """A file that is renamed keeps its size, and one that is packed or unpacked keeps the rest of its name."""
     name = os.path.basename(unpacked(source.url))
     return [(source.version, source.size), (source.version, name)] if source.version else []
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _twice(source: SourceRecord, old: SourceRecord, advice: str) -> Error:

@@ -70,7 +70,8 @@ def _parquet_settings(schema: pa.Schema, compress_floats: bool) -> dict[str, Any
     whole = {field.name for field in schema if pa.types.is_integer(field.type) or pa.types.is_date(field.type)}
     floats = set() if compress_floats else {field.name for field in schema if pa.types.is_floating(field.type)}
     # Among many floats, packing a few integers would save nothing, and make each block's footer differ.
-    packed, raw = whole if 32 * len(whole) > len(floats) else set(), whole | floats
+    packed = whole if 32 * len(whole) > len(floats) else set()
+    raw = whole | floats
     return {
         "column_encoding": dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
         "compression": {name: "none" if name in raw else "lz4" for name in schema.names},
@@ -113,7 +114,8 @@ class Decoder:
         if self._layout == "rows":
             return Decoded(contiguous(self._from_json(tar.joined_text(data))), {})
         reader = pq.ParquetReader()  # `ParquetFile` would take a dot in a name for a nested column.
-        footer, (last, parsed) = _footer(data) if self._runs else None, self._last_footer
+        footer = _footer(data) if self._runs else None
+        last, parsed = self._last_footer
         reader.open(
             pa.BufferReader(data),
             read_dictionary=self._coded,

@@ -115,7 +115,8 @@ class Codes:
 
     def write(self, block: pa.RecordBatch, out: Array) -> None:
         by_column, columns = np.empty(out.shape[::-1], out.dtype), list(map(block.column, self.columns))
-        place, step = 0, max(1, _VALUES_AT_ONCE // len(block)) if self.buckets else 1
+        step = max(1, _VALUES_AT_ONCE // len(block)) if self.buckets else 1
+        place = 0
         for kind, run in groupby(columns, lambda column: column.type):
             if pa.types.is_dictionary(kind):  # Look each distinct value up once.
                 for column in run:

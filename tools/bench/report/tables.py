@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tools.bench.contenders import CONVERTERS, LOADERS, PARSE, STORES
+from tools.bench.contenders import CONVERTERS, IN_MEMORY, LOADERS, PARSE, STORES
 from tools.bench.races import Figures
 from tools.bench.report.markdown import number, table
 
