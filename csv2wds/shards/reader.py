@@ -69,17 +69,12 @@ class BlockReader:
                 size = length
         return runs
 
-    def extent(self, run: Sequence[int]) -> int:
-        """The bytes from a run's first block to the end of its last."""
-        return int(self._index.offset[run[-1]] + self._index.length[run[-1]] - self._index.offset[run[0]])
-
-    def fetch(self, run: Sequence[int], room: memoryview | None = None) -> list[Data]:
-        """The checked bytes of one of the runs that `requests` gave. They are read into `room`, of the run's extent."""
+    def fetch(self, run: Sequence[int]) -> list[Data]:
+        """The checked bytes of one of the runs that `requests` gave."""
         found = {number: data for number in run if (data := self._cached(number))} if self._cache else {}
         for wanted in self.requests([number for number in run if number not in found]):
-            first, length = self._index[wanted[0]], self.extent(wanted)
-            own = room and room[first.offset - self._index.offset.item(run[0]) :][:length]
-            span = memoryview(self._read(first.shard, first.offset, length, own))
+            first, last = self._index[wanted[0]], self._index[wanted[-1]]
+            span = memoryview(self._read(first.shard, first.offset, last.offset + last.length - first.offset))
             for number in wanted:
                 start = self._index.offset.item(number) - first.offset
                 found[number] = self._checked(number, span[start : start + self._index.length.item(number)])
@@ -106,12 +101,11 @@ class BlockReader:
             finally:
                 self.close()
 
-    def _read(self, shard: int, start: int, length: int, room: memoryview | None = None) -> Data:
-        name = self._shards[shard].name
+    def _read(self, shard: int, start: int, length: int) -> bytes:
         try:
-            data: Data = self._store.read_into(name, start, room) if room else self._store.read(name, start, length)
+            data = self._store.read(self._shards[shard].name, start, length)
         except NotFound:
-            raise missing(self._store, name) from None
+            raise missing(self._store, self._shards[shard].name) from None
         with self._counting:
             self._traffic.bytes += len(data)
         return data

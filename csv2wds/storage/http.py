@@ -5,9 +5,8 @@ import io
 import os
 import re
 import threading
-from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote, urlsplit
 
 import urllib3
@@ -21,9 +20,6 @@ from csv2wds.storage.spool import Spool
 from csv2wds.storage.store import Entry, NotFound, Refused, Store
 from csv2wds.storage.urls import has_broken_login, public_url, split_query
 
-Body = TypeVar("Body", bytes, memoryview)
-
-_PIECE_BYTES = 512 << 10  # urllib3 makes a copy of what it reads, and a small one stays in the cache.
 ANSWERS = (200, 206, 416)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/")
 
@@ -82,20 +78,11 @@ class HttpStore(Store):
                 return stream.read()
         if length == 0:
             return b""
-        data = self._ranged(name, start, length, lambda response: response.read()[:length])
-        return self._spool.read(name, start, length, lambda: self.open(name)) if data is None else data
-
-    def read_into(self, name: str, start: int, room: memoryview) -> memoryview:
-        def fill(response: urllib3.BaseHTTPResponse) -> memoryview:
-            filled = 0
-            while filled < len(room) and (piece := response.read(min(_PIECE_BYTES, len(room) - filled))):
-                room[filled : filled + len(piece)] = piece
-                filled += len(piece)
-            response.read(1)  # A chunked body must be read to its end for the connection to serve again.
-            return room[:filled]
-
-        data = self._ranged(name, start, len(room), fill)
-        return super().read_into(name, start, room) if data is None else data
+        if self._server.sends_ranges:
+            data = self._session.retrier.run(self.locate(name), lambda: self._read_range(name, start, length))
+            if data is not None:
+                return data
+        return self._spool.read(name, start, length, lambda: self.open(name))
 
     def open(self, name: str, start: int = 0) -> BinaryIO:
         download = Download(self.locate(name), lambda at: self._get(name, at), self._session.retrier, start)
@@ -124,22 +111,13 @@ class HttpStore(Store):
     def _ca_bundle(self) -> str | None:
         return self._options.ca_bundle
 
-    def _ranged(
-        self, name: str, start: int, length: int, body: Callable[[urllib3.BaseHTTPResponse], Body]
-    ) -> Body | None:
+    def _read_range(self, name: str, start: int, length: int) -> bytes | None:
         """None if the server ignores Range."""
-        if not self._server.sends_ranges:
-            return None
-        return self._session.retrier.run(self.locate(name), lambda: self._read_range(name, start, length, body))
-
-    def _read_range(
-        self, name: str, start: int, length: int, body: Callable[[urllib3.BaseHTTPResponse], Body]
-    ) -> Body | None:
         with network_faults(self.locate(name)):
             response = self._get(name, start, length)
             try:
                 if response.status == 416:
-                    return body(urllib3.HTTPResponse(io.BytesIO(), preload_content=False))
+                    return b""
                 size = file_size(response)
                 if response.status == 200:
                     self._refuse_web_page(response, start + length - 1)
@@ -149,12 +127,12 @@ class HttpStore(Store):
                         self._server.sends_ranges = False
                     if not is_all:
                         return None
-                data = body(response)
+                data = response.read()
             finally:
                 hang_up(response)
         if size is not None and len(data) < min(length, size - start):
             raise Transient("the body was cut short")
-        return data
+        return data[:length]
 
     def _refuse_web_page(self, response: urllib3.BaseHTTPResponse, least: int) -> None:
         """A busy proxy may answer 200 with a page of its own. The file is not damaged, nor are ranges refused."""

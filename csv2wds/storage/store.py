@@ -46,12 +46,6 @@ class Store(ABC):
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         """A range of a file, or the rest of it. It comes back short where the file ends."""
 
-    def read_into(self, name: str, start: int, room: memoryview) -> memoryview:
-        """As `read`, into the caller's memory. Gives the part of it that was filled."""
-        data = self.read(name, start, len(room))
-        room[: len(data)] = data
-        return room[: len(data)]
-
     @abstractmethod
     def open(self, name: str, start: int = 0) -> BinaryIO:
         """A file as a stream."""

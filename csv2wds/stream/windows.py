@@ -161,11 +161,19 @@ class WindowReader:
 
     def _send(self, waiting: _Waiting) -> None:
         run = waiting.unsent.popleft()
-        # Blocks wait in this thread's memory. Left in that of 64 others, they made the heap grow with every epoch.
-        room = np.empty(self._reader.extent(run), np.uint8)
-        request = self._threads.fetching.submit(self._reader.fetch, run, room.data)
+        room = np.empty(int(self._index.length[run].sum()), np.uint8)
+        request = self._threads.fetching.submit(self._fetch, run, room.data)
         waiting.fetches.update({block: (request, place) for place, block in enumerate(run)})
         waiting.bytes += len(room)
+
+    def _fetch(self, run: list[int], room: memoryview) -> list[Data]:
+        """Blocks wait in the reading thread's memory. Left in that of 64 others, the heap grew with every epoch."""
+        blocks: list[Data] = []
+        for data in self._reader.fetch(run):
+            room[: len(data)] = data
+            blocks.append(room[: len(data)])
+            room = room[len(data) :]
+        return blocks
 
     def _decode(
         self, part: Part, fetch: tuple[Future[list[Data]], int] | None, into: _Decoding, start: int

@@ -180,11 +180,3 @@ def test_a_busy_page_with_status_200_is_waited_out_and_leaves_ranges_on(length):
         store = open_store(url)
         assert [store.read("file", 20, 2) for _ in range(3)] == [b"cd"] * 3
     assert (asked, store.retries) == (["bytes=20-21"] * 6, 3)
-
-
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_read_into_given_memory_is_the_same_as_a_plain_one(web, tmp_path, ranges):
-    (tmp_path / "file").write_bytes(data := bytes(range(251)) * 5000)
-    store = open_store(web(tmp_path, ranges=ranges).url)
-    for start, length in ((0, 10), (7, 1_100_000), (len(data) - 5, 50), (len(data) + 9, 50)):
-        assert store.read_into("file", start, memoryview(bytearray(length))) == data[start : start + length]
