@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 from csv2wds.arrays import Ints, numbers, text_bytes
 from csv2wds.shards.types import is_text
 
-MOST_VALUES = 100_000
-_MOST_VALUES_IN_ALL = 4_000_000
-_MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
+MOST_VALUES, _MOST_VALUES_IN_ALL = 100_000, 4_000_000
+MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
 
 
 class Counts(NamedTuple):
@@ -53,7 +52,7 @@ class Counter:
     def for_each(cls, schema: pa.Schema) -> dict[int, "Counter"]:
         counted = [index for index, kind in enumerate(schema.types) if is_counted(kind)]
         most_values = min(MOST_VALUES, _MOST_VALUES_IN_ALL // max(1, len(counted)))
-        most_bytes = min(_MOST_BYTES, _MOST_BYTES_IN_ALL // max(1, sum(map(is_text, schema.types))))
+        most_bytes = min(MOST_BYTES, _MOST_BYTES_IN_ALL // max(1, sum(map(is_text, schema.types))))
         return {index: cls(most_values, most_bytes) for index in counted}
 
     def add(self, part: Counts | None) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from csv2wds.errors import Error, inert, unknown_column
-from csv2wds.shards.counts import MOST_VALUES, Counts, is_counted, merged
+from csv2wds.shards.counts import MOST_BYTES, MOST_VALUES, Counts, is_counted, merged
 from csv2wds.shards.manifest import Column
 from csv2wds.shards.stored import Stored
 from csv2wds.shards.types import is_text, type_name
@@ -80,11 +80,8 @@ class Facts:
             return pa.array([False, True])
         self._need_statistics(name)
         if not is_counted(kind) or any(name not in dataset.history for dataset in self.datasets):
-            cause = (
-                f"has too many values to count (the limit is {MOST_VALUES:,} or less)"
-                if is_counted(kind)
-                else f"is {type_name(kind)}"
-            )
+            limit = f"{MOST_VALUES:,} values and {MOST_BYTES >> 20} MiB of text at most, and less in wide tables"
+            cause = f"has too many values to count ({limit})" if is_counted(kind) else f"is {type_name(kind)}"
             raise Error(
                 f"Column '{inert(name)}' {cause}, so it has no vocabulary. Use Categorical(..., hash_buckets=N)."
             )

@@ -61,9 +61,7 @@ def _fitted(name: str, entry: Any, data: Facts, stats: Facts, exact: bool) -> Ou
     if isinstance(feature, Categorical):
         if feature.hash_buckets:
             return Codes(names, vector, buckets=feature.hash_buckets)
-        for column in names:
-            stats.kind(column, "stats_from")
-        return Codes(names, vector, [stats.vocabulary(column, feature.min_count) for column in names])
+        return Codes(names, vector, _vocabularies(names, feature.min_count, stats))
     if text:
         raise Error(
             f"columns[{name!r}] is a float matrix, but {listing(text)} {'is' if len(text) == 1 else 'are'} text. "
@@ -84,6 +82,20 @@ def _fitted(name: str, entry: Any, data: Facts, stats: Facts, exact: bool) -> Ou
     fill = means if feature.fill == "mean" else None if feature.fill is None else [float(feature.fill)] * len(names)
     shift, scale = (means, scales) if feature.normalize else (None, None)
     return Numbers(names, feature.dtype, vector, shift, scale, fill)
+
+
+def _vocabularies(names: list[str], min_count: int, stats: Facts) -> list[pa.Array]:
+    for name in names:
+        stats.kind(name, "stats_from")
+    vocabularies = [stats.vocabulary(name, min_count) for name in names]
+    if empty := [name for name, words in zip(names, vocabularies, strict=True) if not len(words)]:
+        cause, cure = (
+            (f"no value occurs {min_count:,} times", "Lower min_count, or use hash_buckets.")
+            if min_count > 1
+            else ("the statistics hold no value", "Check the dataset, or stats_from.")
+        )
+        warn(f"Every code of {listing(empty)} will be 0, since {cause}. {cure}")
+    return vocabularies
 
 
 def _plain_dtype(name: str, data: Facts, stats: Facts, exact: bool) -> str | None:
@@ -131,4 +143,5 @@ def _warn_of_losses(outputs: list[Output], data: Facts) -> None:
     problems = [f"{listing(gappy)} will hold NaN where values are missing"] if gappy else []
     problems += [f"{listing(rounded)} will be rounded to float32"] if rounded else []
     if problems:
-        warn(f"In columns, {', and '.join(problems)}. To choose, use csv2wds.Numeric(names, fill=..., dtype=...).")
+        advice = "use csv2wds.Numeric(names, fill=..., dtype=...)" + (", or convert --drop-missing" if gappy else "")
+        warn(f"In columns, {', and '.join(problems)}. To choose, {advice}.")

@@ -75,6 +75,7 @@ def test_one_warning_names_the_columns_that_will_hold_nan_or_be_rounded(typed):
     with pytest.warns(UserWarning, match="'gappy', 'float' will hold NaN.*'at' will be rounded.*Numeric") as caught:
         batch = whole(typed, {"x": ["int", "gappy", "at", "bool"], "y": "float"})
     assert [warning.filename for warning in caught] == [__file__]
+    assert "--drop-missing" in str(caught[0].message)
     same(batch["x"][2], [3, NAN, 1e15, 1], torch.float32)
     assert batch["x"].is_contiguous()
     with warnings.catch_warnings(action="error"):
@@ -124,6 +125,15 @@ def test_categorical_codes_have_cardinalities_and_turn_back_into_values(typed):
         loader.encoding.decode("common", [2])
 
 
+def test_a_column_whose_codes_are_all_0_gets_a_warning(tmp_path):
+    table = pa.table({"rare": ["a", "b"], "common": ["c", "c"], "blank": pa.nulls(2, pa.string())})
+    data = csv2wds.convert(table, tmp_path)
+    with pytest.warns(UserWarning, match="code of 'rare' will be 0, since no value occurs 2 times. Lower min_count"):
+        same(whole(data, {"c": Categorical(["rare", "common"], min_count=2)})["c"], [[0, 1], [0, 1]], torch.int64)
+    with pytest.warns(UserWarning, match="code of 'blank' will be 0, since the statistics hold no value"):
+        same(whole(data, {"c": Categorical("blank")})["c"], [0, 0], torch.int64)
+
+
 def test_hashed_codes_are_pinned_and_keep_0_for_missing(typed):
     assert whole(typed, {"c": Categorical(["text", "gappy"], hash_buckets=1000)})["c"].tolist() == [
         [997, 652],
@@ -136,7 +146,7 @@ def test_hashed_codes_are_pinned_and_keep_0_for_missing(typed):
 def test_a_column_past_the_limit_asks_for_hash_buckets(tmp_path, monkeypatch):
     monkeypatch.setattr(counts, "MOST_VALUES", 50)
     data = csv2wds.convert(pa.table({"user": [f"user {n}" for n in range(5000)]}), tmp_path)
-    with pytest.raises(Error, match=r"'user' has too many values.*hash_buckets"):
+    with pytest.raises(Error, match=r"'user' has too many values.*8 MiB of text.*hash_buckets"):
         Loader(data, 8, columns={"c": Categorical("user")})
     spread = whole(data, {"c": Categorical("user", hash_buckets=10)})["c"].bincount()
     assert spread[0] == 0
