@@ -1,7 +1,6 @@
 """Run under torchrun: trains, scores and resumes, and writes what each rank saw. The tests also import its parts."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -115,8 +114,7 @@ def main(folder, url, validation):
     found["grown"] = train(url, folder / "grown", folder / "alone" / "checkpoint-9")
     found["scored"] = {name: score(validation, folder, **options) for name, options in SCORED.items()}
     (folder / f"rank-{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
-    torch.distributed.barrier()
-    os._exit(0)  # In torch 2.6, destroying a gloo group just after a gather can deadlock.
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

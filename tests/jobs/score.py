@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import csv2wds
+from csv2wds.stream.ranks import Place
+from csv2wds.stream.team import assemble
 
 source, tiny, out = sys.argv[1:]
 rank, errors = int(os.environ["RANK"]), []
@@ -28,4 +30,7 @@ for dest, function in (("scored", score), ("failed", fail_on_rank_1)):
         csv2wds.map_batches(source, f"{out}/{dest}", function, 64, shard_rows=100)
     except csv2wds.Error as error:
         errors.append(str(error))
+for turn in range(100):  # Closing a group just after a message must not hang.
+    with assemble(Place(rank, int(os.environ["WORLD_SIZE"]))) as team:
+        assert team.lead(lambda said=(rank, turn): said) == (0, turn)
 Path(out, f"rank-{rank}.json").write_text(json.dumps(errors))
