@@ -89,7 +89,7 @@ def _no_client() -> Error:
 
 
 class Flight(Generic[T]):
-    """Tasks that have been handed to Ray. Leaving the `with` block cancels those whose reports were not taken."""
+    """Tasks that have been handed to Ray. Leaving the `with` block gives up those whose reports were not taken."""
 
     def __init__(self) -> None:
         self._running: deque[Any] = deque()
@@ -98,8 +98,8 @@ class Flight(Generic[T]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._running:
-            ray.cancel(self._running.pop())
+        # They are few and short, and are left to finish: `ray.cancel` can abort the driver if a task is just starting.
+        self._running.clear()
 
     def submit(self, task: Task[T]) -> None:
         self._running.append(_remote.remote(_settings(), task.function, *task.payloads))

@@ -255,6 +255,18 @@ def test_the_first_bad_row_is_the_error_and_the_next_run_finishes(engine, tmp_pa
     assert len(both(path, tmp_path)) == 40_000
 
 
+def test_tasks_that_are_given_up_are_not_cancelled_since_that_can_abort_the_driver(cluster):
+    from csv2wds.integrations._ray_cluster import remote_map
+
+    def refuse(number):
+        raise csv2wds.Error(f"task {number} gives up")
+
+    with patch("ray.cancel") as cancel, pytest.raises(csv2wds.Error, match="task 0 gives up"):
+        remote_map(refuse, range(20))
+    cancel.assert_not_called()
+    assert remote_map(abs, [-1, -2]) == [1, 2]
+
+
 def test_folders_that_the_nodes_do_not_share_give_an_error_and_no_dataset(engine, around_tasks, tmp_path):
     data = write_csv_files(tmp_path / "data", 100)
 
