@@ -14,10 +14,12 @@ from csv2wds.arrays import contiguous, whole
 from csv2wds.errors import Error, UsageError, escape, format_names, one_of, unknown_column, warn
 from csv2wds.features.batch_builder import OUTPUTS, BatchBuilder, Codes, Numbers, Output, Plain, SampleArrays
 from csv2wds.features.specs import FLOAT_TYPES
+from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.records import from_json, to_json
 from csv2wds.types import column_type, storable_type, stored_type
 
 _VERSION = 1
+_NUMBER_KINDS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
 
 
 class Encoding:
@@ -46,7 +48,8 @@ class Encoding:
         """Encode rows as the batch that a loader would give for them. NaN counts as missing.
 
         Args:
-            rows: A DataFrame, an Arrow table, a dict of columns, or a list of dicts. Other columns are ignored.
+            rows: A DataFrame of pandas or Polars, any table with Arrow's stream interface, a dict of columns, or a list
+                of dicts. Other columns are ignored.
             output: "torch", "numpy", "arrow" or "pandas", as for `Loader`.
 
         Returns:
@@ -190,6 +193,8 @@ class Encoding:
             isinstance(each, Sized) and not isinstance(each, str) for each in rows.values()
         ):
             raise UsageError("Encoding: a dict needs a list of values for each column. For one row, pass [row].")
+        if is_arrow_stream(rows) and not isinstance(rows, pa.Table | pa.RecordBatch) and not hasattr(rows, "iloc"):
+            rows = pa.concat_tables(read_arrow_stream(rows, "Encoding: the rows"))
         names = list(rows.schema.names if isinstance(rows, pa.Table | pa.RecordBatch) else rows)
         for name in self._schema.names:
             if name not in names:
@@ -200,7 +205,7 @@ class Encoding:
             raise Error(f"Encoding: give each column one type and one length ({escape(str(error), 120)}).") from None
         for field, column in zip(self._schema, table.columns, strict=True):
             fitted = column_type(field.type)
-            holds_numbers = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+            holds_numbers = any(is_kind(column.type) for is_kind in _NUMBER_KINDS)
             if not fitted.is_numeric and holds_numbers and column.null_count < len(column):
                 raise Error(
                     f"Column '{escape(field.name)}' was {fitted} when it was fitted, but holds numbers here, which may "
@@ -236,6 +241,8 @@ def _to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """Return one column as Arrow, with NaN as missing whether it comes from pandas, NumPy, a list or Arrow."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         return pa.array(values, from_pandas=True)
+    if pa.types.is_decimal(values.type) and values.type.scale > 0:  # Arrow's direct cast can miss the nearest float.
+        return values.cast(pa.string()).cast(pa.float64())
     if (given := storable_type(values.type)) and given.family == "number":
         return given.adopt(whole(values) if isinstance(values, pa.ChunkedArray) else values)
     return values

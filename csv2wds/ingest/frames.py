@@ -1,22 +1,37 @@
-"""DataFrames and Arrow tables as input. They bring their own types, and a later frame must fit the first."""
+"""DataFrames, Arrow tables and streams as input. They bring their own types, and a later frame must fit the first."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from csv2wds import arrays
 from csv2wds.errors import Error, UsageError, escape, format_names, unknown_column
+from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.input import Input, SourceRows
-from csv2wds.types import ANY_TIMESTAMP, ColumnType, TimestampType, column_type, misfits, storable_type, timestamp_type
+from csv2wds.types import (
+    ANY_TIMESTAMP,
+    FLOAT64,
+    INT64,
+    ColumnType,
+    TimestampType,
+    column_type,
+    misfits,
+    storable_type,
+    timestamp_type,
+)
 
 # A big frame is converted a slice at a time, so that no second copy of it is ever made.
 _CELLS_AT_ONCE = 2_000_000
 
 
 def is_frame(source: object) -> bool:
+    return _can_be_sliced(source) or is_arrow_stream(source)
+
+
+def _can_be_sliced(source: object) -> bool:
     if isinstance(source, pa.Table | pa.RecordBatch):
         return True
     # Importing pandas is slow, and nobody can hold a DataFrame who has not done it.
@@ -50,14 +65,14 @@ def frame_tables(
     fixed: pa.Schema | None = None,
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Return the schema, by default the first frame's, and all frames as tables of it. Errors call a frame `noun`."""
-    rest = iter(frames)
+    rest = _parts(frames, noun)
     first = next(rest)
-    schema = fixed or with_requested_types(_schema_of(_chosen(first, columns, f"{noun} 1"), f"{noun} 1"), types)
+    schema = fixed or with_requested_types(_schema_of(_chosen(first.rows, columns, first.label), first.label), types)
 
-    def tables(frames: Iterator[Any]) -> Iterator[pa.Table]:
+    def tables(parts: Iterator[_Part]) -> Iterator[pa.Table]:
         step = max(1, _CELLS_AT_ONCE // len(schema))
-        for number, frame in enumerate(frames, 1):
-            chosen = _chosen(frame, columns, label := f"{noun} {number}")
+        for label, first_row, frame in parts:
+            chosen = _chosen(frame, columns, label)
             if set(chosen) != set(schema.names):
                 lacking = [name for name in schema.names if name not in chosen]
                 extra = [name for name in chosen if name not in schema.names]
@@ -69,10 +84,31 @@ def frame_tables(
                 cast = []
                 for field in schema:
                     values = _to_arrow(_slice(chosen[field.name], start, step), field.name, label)
-                    cast.append(cast_column(values, field, label, start, requested=field.name in types))
+                    cast.append(cast_column(values, field, label, first_row + start, requested=field.name in types))
                 yield pa.Table.from_arrays(cast, schema=schema)
 
     return schema, tables(chain(iter([first]), rest))  # A list's iterator lets go of the frame once it has been read.
+
+
+class _Part(NamedTuple):
+    """A frame, or one batch of a stream."""
+
+    label: str
+    first_row: int
+    rows: Any
+
+
+def _parts(frames: Iterable[Any], noun: str) -> Iterator[_Part]:
+    for number, frame in enumerate(frames, 1):
+        label, first_row = f"{noun} {number}", 0
+        if not is_frame(frame):
+            raise UsageError(
+                f"{label} is a {type(frame).__name__}, not a table of pandas, Polars or Arrow. "
+                "Give DataFrames only, or paths only."
+            )
+        for rows in [frame] if _can_be_sliced(frame) else read_arrow_stream(frame, label):
+            yield _Part(label, first_row, rows)
+            first_row += len(rows)
 
 
 def _check_against_dataset(name: str, wanted: ColumnType, schema: pa.Schema) -> None:
@@ -88,8 +124,6 @@ def _check_against_dataset(name: str, wanted: ColumnType, schema: pa.Schema) -> 
 
 def _chosen(frame: Any, columns: Sequence[str] | None, label: str) -> dict[str, Any]:
     """Return the columns to store, by name."""
-    if not is_frame(frame):
-        raise UsageError(f"{label} is a {type(frame).__name__}. Give DataFrames only, or paths only.")
     if isinstance(frame, pa.Table | pa.RecordBatch):
         pairs = list(zip(frame.schema.names, frame.columns, strict=True))
     else:
@@ -126,9 +160,12 @@ def cast_column(
     """
     if values.null_count == len(values):
         return pa.nulls(len(values), field.type)
-    own, target = storable_type(values.type), column_type(field.type)
-    reason = f"it is {own or values.type}"
-    if own is not None and (requested or own.family == target.family):
+    target = column_type(field.type)
+    if is_decimal := pa.types.is_decimal(values.type):  # Its digits are read as those of a CSV cell would be.
+        values = values.cast(pa.string())
+    own = storable_type(values.type)
+    reason = f"it is {'decimal' if is_decimal else own or values.type}"
+    if own is not None and (requested or target.family == ("number" if is_decimal else own.family)):
         try:
             values = arrays.whole(values) if isinstance(values, pa.ChunkedArray) and own != target else values
             if isinstance(values, pa.ChunkedArray):
@@ -168,6 +205,8 @@ def _schema_of(columns: dict[str, Any], label: str) -> pa.Schema:
     for name, column in columns.items():
         # Only a column of Python objects has to be read to know its type.
         arrow = _to_arrow(column if getattr(column, "dtype", None) == "O" else _slice(column, 0, 1), name, label).type
+        if pa.types.is_decimal(arrow):  # SQL gives these for prices, and for sums of integers.
+            arrow = (FLOAT64 if arrow.scale > 0 else INT64).arrow
         if (stored := storable_type(arrow)) is None:
             raise Error(
                 f"{label}, column '{escape(name)}' is of type {arrow}. A dataset holds numbers, booleans, text, "

@@ -1,6 +1,6 @@
 """The one rule that says what a source is, for `convert` and `Loader` alike.
 
-1. A DataFrame or an Arrow table, or an iterable of them, is frames.
+1. A DataFrame, or any table with Arrow's stream interface, or an iterable of them, is frames.
 2. A `Dataset`, or a name under which a manifest of ours is found, is a dataset. A remote name that is plainly a file's
    or a pattern is not looked up, since that would cost a request for each.
 3. Names that end like tars, and are not folders, are WebDataset shards with no manifest.
@@ -56,7 +56,8 @@ def resolve(source: Any, storage_options: Mapping[str, Any] | None) -> Frames | 
     if isinstance(source, _NAME_TYPES) or is_frame(source):
         source = [source]
     if isinstance(source, bytes | Mapping) or hasattr(source, "read") or not isinstance(source, Iterable):
-        raise UsageError(f"The source must be paths, URLs or DataFrames, not a {type(source).__name__}.")
+        advice = " Pass its .collect(), or its .collect_batches()." if hasattr(source, "collect_batches") else ""
+        raise UsageError(f"The source must be paths, URLs or DataFrames, not a {type(source).__name__}.{advice}")
     rest = iter(source)
     if not (first := list(islice(rest, 1))) or first[0] is None:
         raise UsageError("The source is empty. Give at least one file, folder, URL or DataFrame.")

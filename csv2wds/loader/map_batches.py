@@ -12,6 +12,7 @@ import torch
 from csv2wds.dataset.dataset import Dataset
 from csv2wds.errors import Error, UsageError, format_names, true_or_false
 from csv2wds.features.fitting import Columns
+from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.frames import frame_tables, is_frame
 from csv2wds.loader.device import DeviceTransfer
 from csv2wds.loader.feed import DatasetFeed, EpochResources
@@ -156,7 +157,8 @@ def _columns(result: Any, rows: int) -> Iterator[tuple[str, Any]]:
     """Yield the name and values of each column in what the function returned."""
     if result is None or isinstance(result, tuple):
         raise Error(f"The function returned {'a tuple' if result else result}. Return one array, or a dict of columns.")
-    if isinstance(result, pa.Table | pa.RecordBatch):
+    if is_arrow_stream(result) and not hasattr(result, "iloc"):
+        result = pa.concat_tables(read_arrow_stream(result, "The function's result"))
         result = dict(zip(result.schema.names, result.columns, strict=True))
     for name, values in (
         result.items() if isinstance(result, Mapping) or is_frame(result) else [(_DEFAULT_NAME, result)]
