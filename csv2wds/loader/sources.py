@@ -2,9 +2,10 @@
 
 import logging
 import os
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from csv2wds.ingest.discovery import SourceFile, find_files
 from csv2wds.ingest.sources import Datasets, Files, Frames, Tars, resolve
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.storage import open_store, public_url
-from csv2wds.storage.locks import file_lock
+from csv2wds.storage.once import compute_once
 
 log = logging.getLogger("csv2wds")
 
@@ -77,25 +78,29 @@ def _converted(
             f"{unknown[0]} has no ETag or date to tell whether it has changed. Run `csv2wds convert` on it first."
         )
     urls = [open_store(name, storage_options).url for name in names]
-    folder = os.path.join(os.path.expanduser(cache_dir), "converted", xxhash.xxh3_64_hexdigest(ascii(urls).encode()))
-    with ExitStack() as stack:
-        try:
-            os.makedirs(folder, exist_ok=True)
-            stack.enter_context(file_lock(f"{folder}.lock"))
-        except OSError as error:
-            raise Error(
-                f"{folder}: {error.strerror}. Pass a cache_dir that the converted files can be written to."
-            ) from None
-        with suppress(Error):
-            dataset = StoredDataset.open(folder)
-            made_from = [(source.url, source.size, source.version) for source in dataset.manifest.sources]
-            if made_from == [(file.url, file.size, file.version) for file in files]:
-                return dataset
+    name, made_from = _digest(urls), [(file.url, file.size, file.version) for file in files]
+    conversions = Path(os.path.expanduser(cache_dir), "converted")
+    with suppress(Error):  # Version 0.1 converted into this folder, and its loaders' states are of that dataset.
+        dataset = StoredDataset.open(str(conversions / name))
+        if [(source.url, source.size, source.version) for source in dataset.manifest.sources] == made_from:
+            return dataset
+    folder = conversions / f"{name}-{_digest(made_from)}"
+
+    # The dataset's own folder is called alike in every version, so that ranks with different ones are compared.
+    def compute(draft: Path) -> None:
         log.warning("Converting %s into %s. Later runs will reuse it.", ", ".join(map(public_url, names[:3])), folder)
+        outdated = set(conversions.glob(f"{name}*")) - {folder}
         try:
-            convert(names, folder, overwrite=True, quiet=True, storage_options=storage_options)
+            convert(names, draft / name, quiet=True, storage_options=storage_options)
         except Error as error:
             raise Error(
                 f"{error}\nA loader takes no such flags: run `csv2wds convert` with them, and load the result."
             ) from None
-        return StoredDataset.open(folder)
+        for each in outdated:
+            shutil.rmtree(each, ignore_errors=True)
+
+    return compute_once(folder, compute, lambda result: StoredDataset.open(str(result / name)))
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(value).encode())
