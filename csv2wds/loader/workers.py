@@ -25,7 +25,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from csv2wds.errors import Error
 from csv2wds.loader.feed import EpochResources, Feed
+from csv2wds.loader.ranks import decoding_threads
 from csv2wds.loader.select import EpochPlan
+from csv2wds.loader.shared_memory import SharedArray
 from csv2wds.shards.reader import Traffic
 from csv2wds.wds.compat import current_worker
 
@@ -88,21 +90,18 @@ class _Message:
 
 class _SharedSlots:
     def __init__(self, workers: int, slot_bytes: int) -> None:
-        try:
-            self._memory = _shared_memory(workers, slot_bytes)
-        except RuntimeError:  # /dev/shm is full, as it soon is in a container. The arrays then go through the pipe.
-            self._memory = _shared_memory(workers, 0)
+        self._memory = SharedArray((workers, _SLOTS_PER_WORKER, 1 + slot_bytes))
 
     def cancel(self) -> None:
         """Tell the workers that no more batches are wanted."""
-        self._memory[:, :, 0] = _CANCELLED
+        self._memory.array[:, :, 0] = _CANCELLED
 
     def cancelled(self) -> bool:
-        return bool((self._memory.numpy()[:, :, 0] == _CANCELLED).any())
+        return bool((self._memory.array[:, :, 0] == _CANCELLED).any())
 
     def pack(self, worker: int, lists: Iterable[list[tuple[int, Any]]]) -> _Payload:
         """Each list of batches is copied before the next is asked for."""
-        slots = self._memory.numpy()[worker]
+        slots = self._memory.array[worker]
         free = next(map(int, np.flatnonzero(slots[:, 0] == _FREE)), None)
         packed, at, count, end = [], 1, 0, 0 if free is None else slots.shape[1]
         for batches in lists:
@@ -125,7 +124,7 @@ class _SharedSlots:
 
     def unpack(self, worker: int, payload: _Payload) -> list[tuple[int, Any]]:
         """Every array is copied to memory of its own, so a batch that the user keeps holds on to nothing else."""
-        slot, at, batches = self._memory.numpy()[worker, payload.slot or 0], 1, []
+        slot, at, batches = self._memory.array[worker, payload.slot or 0], 1, []
         for pickled, places in payload.lists:
             arrays = []
             for place in places:
@@ -155,9 +154,12 @@ class _TensorPickler(pickle.Pickler):
 class _WorkerDataset(IterableDataset[_Message | Error]):
     def __init__(self, feed: Feed, plan: EpochPlan, slots: _SharedSlots, most_batches: int) -> None:
         self._feed, self._plan, self._slots, self._most_batches = feed, plan, slots, most_batches
+        # A spawned worker has no process group that would tell it how many ranks share the cores.
+        self._threads = decoding_threads(plan.schedule.settings.workers)
 
     def __iter__(self) -> Iterator[_Message | Error]:
         worker, resources = current_worker()[0], EpochResources()
+        resources.decoding.threads = self._threads
         step_ids = self._plan.step_ids(worker)
         # Messages start small, so that the first batch comes soon. They grow alike in all workers: the DataLoader takes
         # from each in turn, and would otherwise pile up one worker's batches while waiting for another's.
@@ -199,13 +201,6 @@ def _receive(messages: Iterator[_Message | Error]) -> _Message:
     if isinstance(message, Error):
         raise message
     return message
-
-
-def _shared_memory(workers: int, slot_bytes: int) -> torch.Tensor:
-    storage = torch.UntypedStorage._new_shared(workers * _SLOTS_PER_WORKER * (1 + slot_bytes))  # type: ignore[no-untyped-call]
-    memory = torch.empty(0, dtype=torch.uint8).set_(storage).view(workers, _SLOTS_PER_WORKER, -1)
-    memory[:, :, 0] = _FREE
-    return memory
 
 
 def _unchanged(message: Any) -> Any:

@@ -64,8 +64,15 @@ def test_metrics_include_the_workers(dataset):
 
 def holdings():
     process = psutil.Process()
-    shared = [found.path for found in process.memory_maps() if "/dev/shm" in found.path]
+    shared = [found.path for found in process.memory_maps() if "/dev/shm" in found.path or "memfd" in found.path]
     return set(threading.enumerate()), multiprocessing.active_children(), process.num_fds(), shared
+
+
+def test_workers_take_no_room_in_dev_shm_which_is_small_in_a_container(dataset):
+    batches = iter(Loader(dataset(), 8, num_workers=2))
+    next(batches)
+    assert sum(found.size for found in psutil.Process().memory_maps() if "/dev/shm" in found.path) < 1 << 20
+    batches.close()
 
 
 def fail(batch):
