@@ -21,9 +21,12 @@ _Job = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 _JOIN_SECONDS = 3.0
 
 
-def usable_cores() -> int:
-    """Return how many cores this process may run on, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(*, bound: bool = True) -> int:
+    """Return how many cores this process may run on, within its container's CPU quota.
+
+    With `bound=False`, it is as if the process had not been bound to some of the machine's cores.
+    """
+    cores = len(os.sched_getaffinity(0)) if bound and hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
             quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())

@@ -18,9 +18,13 @@ from csv2wds.plan.lanes import BatchCounts
 
 __all__ = ["prepare"]
 
+_MICRO_BATCH = "train_micro_batch_size_per_gpu"
+
 
 def prepare(accelerator: Accelerator, loader: Loader, *, checkpoint: bool = True) -> Loader:
     """Tie a loader to an accelerator. Use this instead of `accelerator.prepare`, which leaves a `Loader` as it is.
+
+    Under DeepSpeed, call it before `accelerator.prepare`: the first loader gives the micro-batch size that is "auto".
 
     Args:
         accelerator: The accelerator that trains on the batches.
@@ -47,6 +51,9 @@ def prepare(accelerator: Accelerator, loader: Loader, *, checkpoint: bool = True
     if isinstance(loader, PreparedLoader):
         return loader
     prepared = PreparedLoader(loader, accelerator)
+    # Accelerate only looks for a batch size on a DataLoader.
+    if (deepspeed := accelerator.deepspeed_plugin) and deepspeed.is_auto(_MICRO_BATCH):
+        deepspeed.deepspeed_config[_MICRO_BATCH] = loader.batch_size
     if checkpoint:
         accelerator.register_for_checkpointing(prepared)
     return prepared
@@ -104,7 +111,7 @@ def _check_ranks(options: LoaderOptions, accelerator: Accelerator) -> None:
     if options.rank_info is None and (found := options.find_rank().world_size) != replicas:
         raise Error(
             f"The Loader shares the rows between {found} ranks, but Accelerate trains {replicas} data-parallel "
-            "replica(s). With tensor or context parallelism, give the Loader the data-parallel rank= and world_size=. "
+            "replica(s). With tensor or context parallelism, give the Loader mesh=accelerator.torch_device_mesh. "
             "On CPUs, pass cpu=True to the Accelerator, or use_cpu=True to TrainingArguments."
         )
 

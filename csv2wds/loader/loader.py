@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from time import perf_counter
 from types import FrameType
 from typing import Any, Self
 
 import torch
-from torch.utils.data import get_worker_info
+from torch.distributed.device_mesh import DeviceMesh
+from torch.utils.data import ConcatDataset, get_worker_info
 
+from csv2wds.dataset.dataset import Dataset, wrap
 from csv2wds.errors import Error, UsageError, whole_number
 from csv2wds.features.encoding import Encoding
 from csv2wds.features.fitting import Columns
@@ -18,12 +20,13 @@ from csv2wds.integrations._lightning_checks import check_resume
 from csv2wds.loader.agreement import Agreement
 from csv2wds.loader.chaining import REFUSED_METHODS, apply_stages, refusal
 from csv2wds.loader.device import DeviceTransfer
-from csv2wds.loader.feed import EpochResources
+from csv2wds.loader.feed import DatasetFeed, EpochResources
 from csv2wds.loader.forks import in_one_process
 from csv2wds.loader.metrics import Meter, Metrics
 from csv2wds.loader.opening import OneSource, Path, Source, open_feed
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import given_rank
+from csv2wds.loader.samplers import BatchSampler
 from csv2wds.loader.select import EpochPlan
 from csv2wds.loader.state import LoaderState
 from csv2wds.loader.workers import batches_from_workers
@@ -35,8 +38,8 @@ from csv2wds.wds.compat import DataPipeline, WebLoader
 class Loader(WebLoader):
     """Iterates over this rank's batches. Every rank takes `len(loader)` steps, and together they see every row once.
 
-    Make the same loader on every rank: only `rank`, `device` and the cache's arguments may differ. Iterate it as it
-    is, and never through a `DataLoader`.
+    Make the same loader on every rank: only `rank`, `mesh`, `device` and the cache's arguments may differ. Iterate
+    it as it is, and never through a `DataLoader`.
 
     Args:
         source: A dataset's URL, a `Dataset`, CSV files (which are converted into a cache), a pattern of tars, or
@@ -60,12 +63,13 @@ class Loader(WebLoader):
         device: Move tensors to this device. Copies to a GPU run one step ahead.
         rank: This process's data-parallel rank. By default, from `torch.distributed` or the variable `RANK`.
         world_size: The number of data-parallel ranks. Give it together with `rank`.
+        mesh: A `DeviceMesh`, whose data-parallel dimensions give `rank` and `world_size`.
         canonical_ranks: Plan for so many ranks, so that each global step is the same on any number of ranks that
             divides it. It needs `global_batch_size`.
         cache_dir: A folder in which to cache blocks, and converted CSV files.
         cache_size: The limit of the cache of blocks, such as "50GiB". The default is 10 GiB.
         stats_from: The dataset whose means, scales and vocabularies to use, such as the training set.
-        storage_options: Keys, endpoint and timeouts for S3 and HTTP.
+        storage_options: Keys, endpoint and timeouts of a remote store.
 
     Example:
         >>> import csv2wds
@@ -76,8 +80,6 @@ class Loader(WebLoader):
         >>> next(iter(loader))["x"].shape
         torch.Size([256, 2])
     """
-
-    batch_sampler = None  # Trainers look for this, and for `sampler`.
 
     def __init__(
         self,
@@ -100,13 +102,15 @@ class Loader(WebLoader):
         device: str | int | torch.device | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        mesh: DeviceMesh | None = None,
         canonical_ranks: int | None = None,
         cache_dir: Path | None = None,
         cache_size: int | str | None = None,
         stats_from: OneSource | None = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        batching, ranks = Batching(batch_size, global_batch_size, drop_last, pad_last), given_rank(rank, world_size)
+        batching = Batching(batch_size, global_batch_size, drop_last, pad_last)
+        ranks = given_rank(rank, world_size, mesh)
         options = LoaderOptions(
             batching, output, shuffle, seed, resample, steps_per_epoch, transform, row_ids, ranks, canonical_ranks
         )
@@ -116,13 +120,32 @@ class Loader(WebLoader):
             raise UsageError(f"device and pin_memory apply to tensors, and output={output!r} gives none.")
         feed = open_feed(source, options, columns, stats_from, cache_dir, cache_size, storage_options)
         self._set_state(LoaderState(feed, options, max(1, self._num_workers)))
-        self._meter = Meter()
+        self._meter, self._source = Meter(), source if isinstance(source, Dataset) else None
         # WebLoader's own __init__ would wrap a DataLoader. The first stage is a placeholder that is never called.
         DataPipeline.__init__(self, self._state)
 
     def __len__(self) -> int:
         """Return the number of steps in a whole epoch, also after a resume."""
         return self._state.schedule().steps
+
+    @cached_property
+    def dataset(self) -> Any:
+        """The `Dataset` of all ranks' rows. For a mix it is a `ConcatDataset`, and for tars with no manifest None."""
+        feed = self._state.feed
+        if self._source is not None or not isinstance(feed, DatasetFeed):
+            return self._source
+        datasets: list[Any] = [wrap(selection.dataset) for selection in feed.selections]
+        return ConcatDataset(datasets) if feed.weights else datasets[0]
+
+    @property
+    def batch_size(self) -> int:
+        """The rows in a full batch on this rank, also if `global_batch_size` was given."""
+        size: int = vars(self).get("batch_size") or BatchSampler(self._state).batch_size
+        return size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        vars(self)["batch_size"] = size  # Code for webdataset notes it on its loaders. The batches do not change.
 
     @property
     def epoch(self) -> int:
@@ -280,7 +303,8 @@ class Loader(WebLoader):
             made.close()
 
     def _set_state(self, state: LoaderState) -> None:
-        self._state, self.sampler = state, _Sampler(state.set_epoch)
+        self._state, self.batch_sampler = state, BatchSampler(state)
+        self.sampler, self.drop_last = self.batch_sampler.sampler, self.batch_sampler.drop_last
 
     def _batches(self, plan: EpochPlan) -> Generator[tuple[int, Any], None, None]:
         if self._num_workers:
@@ -291,11 +315,6 @@ class Loader(WebLoader):
             resources = EpochResources()
             with self._meter.counting(resources.traffic):
                 yield from self._state.feed.batches(plan, resources)
-
-
-@dataclass(frozen=True)
-class _Sampler:
-    set_epoch: Callable[[int], None]
 
 
 def _check_callers(loader: Loader, state: LoaderState) -> None:

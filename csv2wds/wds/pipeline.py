@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import get_worker_info
 
 from csv2wds.errors import Error, whole_number
@@ -39,6 +40,7 @@ def pipeline(
     row_ids: bool = False,
     rank: int | None = None,
     world_size: int | None = None,
+    mesh: DeviceMesh | None = None,
     canonical_ranks: int | None = None,
     cache_dir: Path | None = None,
     cache_size: int | str | None = None,
@@ -56,7 +58,7 @@ def pipeline(
         global_batch_size: The rows in a step, over all ranks.
         columns, output, transform, row_ids, stats_from: What a batch holds, as for `Loader`.
         shuffle, seed, drop_last, pad_last, resample, steps_per_epoch: What an epoch is, as for `Loader`.
-        rank, world_size, canonical_ranks: How the rows are divided between ranks, as for `Loader`.
+        rank, world_size, mesh, canonical_ranks: How the rows are divided between ranks, as for `Loader`.
         cache_dir, cache_size, storage_options: How the data is fetched, as for `Loader`.
 
     Returns:
@@ -70,7 +72,8 @@ def pipeline(
         >>> sum(1 for batch in loader) == len(batches)
         True
     """
-    batching, ranks = Batching(batch_size, global_batch_size, drop_last, pad_last), given_rank(rank, world_size)
+    batching = Batching(batch_size, global_batch_size, drop_last, pad_last)
+    ranks = given_rank(rank, world_size, mesh)
     options = LoaderOptions(
         batching, output, shuffle, seed, resample, steps_per_epoch, transform, row_ids, ranks, canonical_ranks
     )

@@ -8,7 +8,7 @@ from tests.support.processes import reports, torchrun
 
 pytest.importorskip("accelerate")
 
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator, DataLoaderConfiguration, DeepSpeedPlugin
 
 from csv2wds.integrations.accelerate import prepare
 from tests.integrations import accelerate_job
@@ -111,3 +111,13 @@ def test_a_loader_in_a_data_loader_is_refused(dataset, dispatch, workers):
             next(iter(batches))
     with pytest.raises(csv2wds.Error, match="not a DataLoader"):
         prepare(accelerator, wrapped)
+
+
+@pytest.mark.parametrize(("configured", "expected"), [("auto", 24), (8, 8)])
+def test_the_first_loader_gives_deepspeeds_automatic_micro_batch(dataset, monkeypatch, configured, expected):
+    plugin = DeepSpeedPlugin({"train_micro_batch_size_per_gpu": configured, "zero_optimization": {"stage": 2}})
+    monkeypatch.setattr(Accelerator, "deepspeed_plugin", plugin)  # To pass it in would need DeepSpeed itself.
+    accelerator = Accelerator()
+    for batch_size in (24, 64):
+        prepare(accelerator, csv2wds.Loader(dataset(ROWS), batch_size))
+    assert plugin.get_value("train_micro_batch_size_per_gpu") == expected

@@ -1,15 +1,19 @@
+import sys
 from collections import Counter
 from functools import cache
+from unittest.mock import Mock
 
 import pytest
 
 import csv2wds
-from tests.integrations.epochs import ROWS, VALIDATION_ROWS, after, assert_every_row_once, first, rows_of
+from tests.integrations.epochs import BATCH, ROWS, VALIDATION_ROWS, after, assert_every_row_once, first, rows_of
 from tests.support.processes import python, reports
 
 pytest.importorskip("lightning")
 
 from lightning import Callback
+from lightning.fabric.utilities.data import _set_sampler_epoch
+from lightning.pytorch.strategies import DeepSpeedStrategy, XLAStrategy
 
 from csv2wds.integrations.lightning import ExactResume
 from tests.integrations import lightning_job
@@ -256,3 +260,26 @@ def test_a_checkpoint_just_after_a_peek_in_a_training_step_resumes_with_the_same
     assert whole.steps == fit().steps
     for step in (15, 30):
         assert fit(checkpoint=tmp_path / f"step={step}.ckpt").steps == whole.steps[step:]
+
+
+def test_deepspeed_finds_the_batch_size(dataset):
+    # The method is Lightning's own, and needs no DeepSpeed.
+    fit_loop = Mock(**{"_data_source.dataloader.return_value": csv2wds.Loader(dataset(ROWS), 24)})
+    assert DeepSpeedStrategy._auto_select_batch_size(Mock(**{"lightning_module.trainer.fit_loop": fit_loop})) == 24
+
+
+def test_the_xla_strategy_can_wrap_a_loader_and_set_its_epoch(dataset, monkeypatch):
+    class MpDeviceLoader:
+        def __init__(self, loader, device):
+            self._loader = loader
+
+    monkeypatch.setitem(sys.modules, "torch_xla.distributed.parallel_loader", Mock(MpDeviceLoader=MpDeviceLoader))
+    loader = csv2wds.Loader(dataset(ROWS), 24)
+    wrapped = XLAStrategy.process_dataloader(Mock(), loader)
+    _set_sampler_epoch(wrapped, 3)
+    assert (len(wrapped.dataset), loader.epoch) == (ROWS, 3)
+
+
+def test_overfit_batches_leaves_the_loader_as_it_is(fit):
+    steps = fit(overfit_batches=2, loader={"shuffle": False}).steps
+    assert rows_of(0, [steps]) == rows_of(1, [steps]) == list(range(2 * BATCH))

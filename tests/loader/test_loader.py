@@ -1,6 +1,8 @@
 import io
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from unittest.mock import Mock
 
 import numpy as np
@@ -8,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import webdataset as wds
+import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -67,7 +70,7 @@ def test_the_order_is_pinned_for_plan_version_1(dataset):
 @pytest.mark.slow
 def test_the_order_depends_on_seed_and_epoch_and_not_on_columns_threads_or_store(dataset, serve, monkeypatch):
     first = epoch_of(Loader(dataset(), 64))
-    monkeypatch.setattr("csv2wds.loader.ranks.usable_cores", lambda: 7)
+    monkeypatch.setattr("csv2wds.loader.ranks.usable_cores", lambda **_: 7)
     assert epoch_of(Loader(serve(dataset()), 64, columns=["id"], output="numpy")) == first
     assert epoch_of(Loader(dataset(), 64, seed=1)) != first
 
@@ -306,6 +309,36 @@ def test_a_url_with_no_dataset_says_so(tmp_path, serve):
             Loader(url, 8)
 
 
+class TestDataLoaderAttributes:
+    def test_sizes_are_those_of_a_distributed_data_loader(self, dataset):
+        for drop_last in (False, True):
+            loader = Loader(dataset(), global_batch_size=96, rank=1, world_size=3, drop_last=drop_last).map(dict)
+            sampler = torch.utils.data.DistributedSampler(range(1000), 3, 1)
+            torchs = torch.utils.data.DataLoader(range(1000), 32, sampler=sampler, drop_last=drop_last)
+            for size in ("batch_size", "drop_last", "batch_sampler.batch_size"):
+                assert attrgetter(size)(loader) == attrgetter(size)(torchs)
+            assert (len(loader.dataset), len(loader.batch_sampler)) == (len(torchs.dataset), len(torchs.batch_sampler))
+            assert len(loader.sampler) == (320 if drop_last else len(sampler))
+
+    def test_the_dataset_is_what_the_loader_reads(self, dataset):
+        opened = csv2wds.Dataset(dataset())
+        assert Loader(opened, 8).dataset is opened
+        assert Loader(dataset(), 8).dataset[7]["name"] == "row 7"
+        assert len(Loader({dataset(): 1, dataset(100): 1}, 8, steps_per_epoch=5).dataset) == 1100
+        assert Loader(opened.pattern, 8, resample=True, steps_per_epoch=5).dataset is None
+
+    def test_code_that_sets_them_by_itself_keeps_working(self, dataset):
+        loader = Loader(dataset(), 8)
+        loader.batch_size, loader.dataset = 16, "mine"
+        assert (loader.batch_size, loader.dataset, len(loader)) == (16, "mine", 125)
+
+    def test_a_data_loader_cannot_be_rebuilt_from_them(self, dataset):
+        loader = Loader(dataset(), 8)
+        for samplers in ({"sampler": loader.sampler}, {"batch_sampler": loader.batch_sampler}):
+            with pytest.raises(Error, match="Iterate the Loader itself"):
+                list(torch.utils.data.DataLoader(loader.dataset, **samplers))
+
+
 class TestRawCsv:
     def test_files_are_converted_once_and_again_when_they_change(self, tmp_path, caplog):
 
@@ -316,6 +349,37 @@ class TestRawCsv:
             assert caplog.text.count("Converting") == 1
         write_csv_files(folder, 120, files=3)
         assert_once(120, run(loaders(folder, 2, batch_size=8)))
+
+    @pytest.mark.parametrize("flock", [None, OSError], ids=["unseen", "absent"])
+    def test_ranks_share_one_conversion_where_locks_do_not_work(self, tmp_path, monkeypatch, caplog, flock):
+        monkeypatch.setattr("fcntl.flock", Mock(side_effect=flock))
+        folder = write_csv_files(tmp_path / "data", 1000, files=2)
+
+        def open_rank(rank):
+            return Loader(folder, 8, rank=rank, world_size=4, row_ids=True, cache_dir=tmp_path / "cache")
+
+        with ThreadPoolExecutor(4) as ranks:
+            assert_once(1000, run(list(ranks.map(open_rank, range(4)))))
+        assert caplog.text.count("Converting") == 1
+
+    def test_only_the_latest_conversion_is_kept_and_a_damaged_one_is_made_again(self, tmp_path):
+        for rows in (100, 120):
+            Loader(write_csv_files(tmp_path / "data", rows), 8, cache_dir=tmp_path / "cache")
+        (manifest,) = (tmp_path / "cache").rglob("manifest.json")
+        manifest.unlink()
+        assert_once(120, run(loaders(tmp_path / "data", 1, batch_size=8, cache_dir=tmp_path / "cache")))
+
+    def test_a_conversion_that_the_first_release_cached_is_still_used(self, tmp_path, caplog):
+        folder = write_csv_files(tmp_path / "data", 100)
+        name = xxhash.xxh3_64_hexdigest(ascii([str(folder)]).encode())
+        cached = csv2wds.convert(folder, tmp_path / "cache/converted" / name)
+        assert Loader(folder, 8, cache_dir=tmp_path / "cache").dataset.url == cached.url
+        assert "Converting" not in caplog.text
+
+    def test_a_cache_that_cannot_be_written_is_named(self, tmp_path):
+        (tmp_path / "file").touch()
+        with pytest.raises(Error, match=r"file/converted.*Pass a cache_dir"):
+            Loader(write_csv_files(tmp_path / "data", 10), 8, cache_dir=tmp_path / "file")
 
     def test_a_bad_file_gives_the_readers_error(self, tmp_path):
         (tmp_path / "a.csv").write_text("a,b\n1,2\n3,4\n5,6,7\n")
