@@ -40,6 +40,11 @@ def format_names(names: Sequence[str], most: int = 12) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def shell_word(text: str) -> str:
     """Quote text as one argument of a command that is safe to print, and runs as pasted."""
     if text.isprintable():

@@ -12,8 +12,9 @@ from typing import Any
 
 import click
 
+from csv2wds.cli.convert import _names
 from csv2wds.cli.display import progress
-from csv2wds.errors import Error, UsageError, escape
+from csv2wds.errors import Error, UsageError, counted, escape
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -35,13 +36,17 @@ def info(url: str, as_json: bool) -> None:
 @click.option(
     "-n", "--rows", type=click.IntRange(min=0), default=10, metavar="N", help="The number of rows. Default: 10."
 )
-def head(url: str, rows: int) -> None:
+@click.option(
+    "--columns", multiple=True, callback=_names, metavar="A,B,...", help="Default: as many as suit the terminal."
+)
+def head(url: str, rows: int, columns: list[str] | None) -> None:
     """Show a dataset's first rows."""
-    from csv2wds.cli.reports import first_rows
-    from csv2wds.dataset.dataset import Dataset
+    from csv2wds.cli.tables import first_rows
+    from csv2wds.dataset.dataset import Dataset, stored
 
     dataset = Dataset(url)
-    click.echo(first_rows(dataset.take(range(min(rows, len(dataset))))))
+    stored(dataset).check_columns(columns or (), "--columns")
+    click.echo(first_rows(dataset.take(range(min(rows, len(dataset))), columns), all_columns=bool(columns)))
 
 
 @click.command()
@@ -85,7 +90,7 @@ def export(url: str, output: str | None, for_spreadsheet: bool) -> None:
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 def verify(url: str, quiet: bool) -> None:
     """Check every shard, block and count, and list all that is wrong."""
-    from csv2wds.cli.reports import contents, counted
+    from csv2wds.cli.reports import contents
     from csv2wds.dataset.verify import verify as find_faults
     from csv2wds.shards.stored import StoredDataset
 

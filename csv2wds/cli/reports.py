@@ -1,24 +1,23 @@
 """What the commands print. Whatever came from a file is escaped, and nothing here interprets markup."""
 
-from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from rich.cells import cell_len
 
+from csv2wds.cli.example import example
+from csv2wds.cli.tables import aligned, first_rows
 from csv2wds.dataset.dataset import ColumnStats, Dataset, stored
-from csv2wds.errors import escape, python_literal
+from csv2wds.dataset.display import CELL_CHARACTERS
+from csv2wds.errors import counted, escape
 from csv2wds.plan.batching import EpochReport
 from csv2wds.records import to_json
 from csv2wds.shards.manifest import FORMAT_VERSION, Manifest, SourceRecord
 from csv2wds.sizes import size_text
-from csv2wds.types import ColumnType, column_type, column_types, stored_type
+from csv2wds.types import ColumnType, column_type, column_types
 
 _MOST_FILES = 20
-_EXAMPLE_COLUMNS = 4
 _COMMONEST_VALUES = 3
-_CELL_CHARACTERS = 60
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -28,11 +27,13 @@ def summary(urls: list[str], manifests: list[Manifest], sources: list[SourceReco
         lines.append(f"Read {counted(len(sources), 'source')} in {seconds:.1f} s. {_row_counts(sources)}")
     for url, manifest in zip(urls, manifests, strict=True):
         lines.append(f"{url}: {contents(manifest)}")
-    return "\n".join([*lines, type_list(first.schema), "", "Load it with:", "", _example(urls[0], first)])
+    return "\n".join([*lines, type_list(first.schema), "", "Load it with:", "", example(urls, manifests)])
 
 
 def contents(manifest: Manifest) -> str:
-    shards, size = counted(len(manifest.shards), "shard"), size_text(sum(shard.bytes for shard in manifest.shards))
+    """Describe a dataset in a line. The size is that of all its files."""
+    listed = sum(shard.bytes for shard in manifest.shards) + sum(file.bytes for file in manifest.side_files())
+    shards, size = counted(len(manifest.shards), "shard"), size_text(listed + len(manifest.to_bytes()))
     return f"{counted(manifest.rows, 'row')}, {counted(len(manifest.columns), 'column')}, {shards}, {size}"
 
 
@@ -54,24 +55,6 @@ def _row_counts(sources: list[SourceRecord]) -> str:
     counts = {outcome: sum(getattr(source, name) for source in sources) for outcome, name in fields.items()}
     parts = [f"{count:,} {outcome}" for outcome, count in counts.items() if count or outcome == "written"]
     return f"Of {counted(sum(counts.values()), 'row')}: {', '.join(parts)}."
-
-
-def _example(url: str, manifest: Manifest) -> str:
-    """Code to paste. It picks columns that load into a matrix with no warning."""
-    numeric = [
-        column.name
-        for column in manifest.columns
-        if stored_type(column.type).family == "number"
-        and not column.missing
-        and max(-(column.min or 0), column.max or 0) <= 1 << 24
-    ]
-    columns = f', columns={{"x": {python_literal(numeric[:_EXAMPLE_COLUMNS])}}}' if numeric else ""
-    shown = '["x"].shape' if numeric else ".keys()"
-    return (
-        "import csv2wds\n"
-        f"loader = csv2wds.Loader({python_literal(url)}, batch_size=1024{columns})\n"
-        f"print(len(loader), next(iter(loader)){shown})"
-    )
 
 
 def info_json(dataset: Dataset) -> dict[str, Any]:
@@ -165,33 +148,8 @@ def plan_text(report: EpochReport) -> str:
     )
 
 
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, as in "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = "") -> str:
-    """Lay cells out as a table. The columns whose indices are in `right` are aligned to the right."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def pad(index: int, cell: str) -> str:
-        spaces = " " * (widths[index] - cell_len(cell))
-        return spaces + cell if index in right else cell + spaces
-
-    return "\n".join((indent + "  ".join(pad(*cell) for cell in enumerate(row))).rstrip() for row in rows)
-
-
 def type_list(schema: pa.Schema, most: int = 50) -> str:
     """List the names and types of the first `most` columns."""
-    rows = [(escape(field.name, _CELL_CHARACTERS), column_type(field.type).name) for field in list(schema)[:most]]
+    rows = [(escape(field.name, CELL_CHARACTERS), column_type(field.type).name) for field in list(schema)[:most]]
     lines = aligned(rows, indent="  ")
     return lines if len(schema) <= most else f"{lines}\n  and {len(schema) - most:,} more"
-
-
-def first_rows(table: pa.Table) -> str:
-    """Show all rows of a small table, under the names of its columns."""
-    types, columns = column_types(table.schema), []
-    for name, kind, column in zip(table.column_names, types, table.columns, strict=True):
-        cells = kind.format(column.combine_chunks()).to_pylist()
-        columns.append([escape(cell or "", _CELL_CHARACTERS) for cell in (name, *cells)])
-    return aligned(list(zip(*columns, strict=True)), {index for index, kind in enumerate(types) if kind.has_moments})

@@ -124,6 +124,11 @@ class ConvertOptions:
         self.urls = [f"{dest.rstrip('/')}/{name}" for name, _ in self.recipe.split] or [dest]  # one for each dataset
 
 
+def stored_shares(flags: str | None) -> tuple[tuple[str, float], ...]:
+    """Read the names and shares back from `Recipe.split_flags`."""
+    return _shares(flags.split()[1]) if flags else ()
+
+
 def _shares(split: str | Mapping[str, float]) -> tuple[tuple[str, float], ...]:
     pairs = [part.partition("=")[::2] for part in split.split(",")] if isinstance(split, str) else split.items()
     try:

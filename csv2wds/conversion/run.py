@@ -14,6 +14,7 @@ import pyarrow as pa
 from csv2wds import kernels
 from csv2wds.conversion.accounting import Ledger, OnProgress
 from csv2wds.conversion.append import common_base, new_sources
+from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.conversion.engine import Engine
 from csv2wds.conversion.executors.base import Executor
 from csv2wds.conversion.executors.threads import ThreadExecutor
@@ -114,6 +115,8 @@ def _convert(
         for split, destination in destinations.items()
     ]
     _log_notices(committed[0], next(iter(destinations.values())).store.url, ledger.sources)
+    if base is None:
+        explain_if_named_like_a_file(options.dest, options.urls, "-o")
     return ledger.sources
 
 

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from csv2wds.errors import Error, UsageError
+from csv2wds.dataset.display import html_table
+from csv2wds.errors import Error, UsageError, counted, whole_number
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.shards.manifest import Shard, shard_number
 from csv2wds.shards.stored import StoredDataset
@@ -20,6 +21,8 @@ from csv2wds.types import stored_type
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 5, 30  # in a notebook
 
 
 class NoSuchRow(Error, IndexError):
@@ -100,8 +103,8 @@ class Dataset:
         2013
     """
 
-    # The number and the rows of the block that was read last, so that reading row after row decodes it once.
-    _last_block: tuple[int, pa.RecordBatch] | None = None
+    # The number, chosen columns and rows of the last block read, so that reading row after row decodes it once.
+    _last_block: tuple[int, list[str] | None, pa.RecordBatch] | None = None
 
     def __init__(self, url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
         if not isinstance(url, str | os.PathLike):
@@ -166,23 +169,43 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({self.url!r}, rows={len(self):,}, columns={len(self.schema):,})"
 
-    def __getitem__(self, row: int) -> dict[str, Any]:
-        """Read one row.
+    def _repr_html_(self) -> str:
+        """Show the size, the types and the first rows in a notebook. That reads the start of the dataset."""
+        names = self.schema.names
+        caption = f"{self.url}: {counted(len(self), 'row')}, {counted(len(names), 'column')}"
+        if len(names) > _SHOWN_COLUMNS:
+            caption += f". These are the first {_SHOWN_COLUMNS}: choose others with head(columns=[...])."
+        return html_table(self.take(range(min(_SHOWN_ROWS, len(self))), names[:_SHOWN_COLUMNS]), caption)
+
+    @overload
+    def __getitem__(self, row: SupportsIndex) -> dict[str, Any]: ...
+
+    @overload
+    def __getitem__(self, row: slice) -> pa.Table: ...
+
+    def __getitem__(self, row: SupportsIndex | slice) -> dict[str, Any] | pa.Table:
+        """Read one row, or a slice of rows.
 
         Args:
-            row: The row's number, from 0. A negative number counts from the end.
+            row: The row's number, from 0, or a slice as of a list. A negative number counts from the end.
 
         Returns:
-            The row's Python values by column name, with None for a missing one.
+            One row's Python values by column name, with None for a missing one. For a slice, a table as from `take`.
 
         Example:
             >>> csv2wds.Dataset("flights")[-1]["year"]
             2013
+            >>> csv2wds.Dataset("flights")[10:20].shape
+            (10, 19)
         """
         try:
-            return self.__getitems__([operator.index(row)])[0]
-        except TypeError:
-            raise UsageError(f"A row number must be an integer, not {row!r}. For several rows, use take().") from None
+            wanted = range(len(self))[row] if isinstance(row, slice) else operator.index(row)
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"A Dataset takes a row number or a slice of them, not {row!r}. "
+                "For a list of rows, use take(), and for columns, to_arrow() or to_pandas()."
+            ) from None
+        return self.take(wanted) if isinstance(wanted, range) else self.__getitems__([wanted])[0]
 
     def __getitems__(self, rows: Sequence[int]) -> list[dict[str, Any]]:
         """Read several rows as dicts. A `DataLoader` calls this to fetch a whole batch at once."""
@@ -200,11 +223,30 @@ class Dataset:
         for record_batch in self._stored.batches():
             yield from record_batch.to_pylist()
 
-    def take(self, indices: Sequence[int] | np.typing.NDArray[np.integer]) -> pa.Table:
+    def head(self, n: int = 5, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """Read the first rows, and no more blocks than hold them.
+
+        Args:
+            n: The number of rows. A shorter dataset gives all that it has.
+            columns: The columns to read, in the order wanted. The default is all of them.
+
+        Returns:
+            A DataFrame with the dtypes that `to_pandas` gives.
+
+        Example:
+            >>> csv2wds.Dataset("flights").head(3, ["origin", "dest"]).shape
+            (3, 2)
+        """
+        return self._to_frame(self.take(range(min(whole_number("n", n, 0), len(self))), columns))
+
+    def take(
+        self, indices: Sequence[int] | np.typing.NDArray[np.integer], columns: Sequence[str] | None = None
+    ) -> pa.Table:
         """Read rows by number. Each block that holds any of them is read once.
 
         Args:
             indices: Row numbers in any order, which may repeat. Negative ones count from the end.
+            columns: The columns to read, in the order wanted. The default is all of them.
 
         Returns:
             A table of those rows, in the order given.
@@ -216,9 +258,12 @@ class Dataset:
             >>> csv2wds.Dataset("flights").take([5, 2, 5]).shape
             (3, 19)
         """
+        if columns is not None:
+            self._stored.check_columns(columns := [columns] if isinstance(columns, str) else list(columns))
+            columns = list(dict.fromkeys(columns))
         rows = np.asarray(indices)
         if not rows.size:
-            return self.schema.empty_table()
+            return self.schema.empty_table().select(self.schema.names if columns is None else columns)
         if rows.ndim != 1 or rows.dtype.kind not in "iu":
             raise UsageError("take() needs a flat list of row numbers.")
         if len(outside := rows[(rows < -len(self)) | (rows >= len(self))]):
@@ -228,11 +273,13 @@ class Dataset:
         rows, starts = rows[order], self._stored.index.starts
         block_numbers, firsts = np.unique(np.searchsorted(starts, rows, "right") - 1, return_index=True)
         numbers, last = block_numbers.tolist(), self._last_block
-        blocks = [last[1]] if last and numbers == [last[0]] else self._stored.batches(numbers)
+        blocks = (
+            [last[2]] if last and (numbers, columns) == ([last[0]], last[1]) else self._stored.batches(numbers, columns)
+        )
         taken = []
         for block, number, wanted in zip(blocks, numbers, np.split(rows, firsts[1:]), strict=True):
             taken.append(block.take(wanted - starts[number]))
-            self._last_block = number, block
+            self._last_block = number, columns, block
         return pa.Table.from_batches(taken).take(np.argsort(order))
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
@@ -264,9 +311,12 @@ class Dataset:
             >>> [str(dtype) for dtype in frame.dtypes]
             ['int64', 'Int64']
         """
+        return self._to_frame(self.to_arrow(columns))
+
+    def _to_frame(self, table: pa.Table) -> "pd.DataFrame":
         from csv2wds.dataset.to_pandas import to_frame  # Importing pandas is slow.
 
-        return to_frame(self.to_arrow(columns), self._stored.with_missing)
+        return to_frame(table, self._stored.with_missing)
 
 
 def stored(dataset: Dataset) -> StoredDataset:

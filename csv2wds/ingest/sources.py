@@ -1,8 +1,8 @@
 """The one rule that says what a source is, for `convert` and `Loader` alike.
 
 1. A DataFrame, or any table with Arrow's stream interface, or an iterable of them, is frames.
-2. A `Dataset`, or a name under which a manifest of ours is found, is a dataset. A remote name that is plainly a file's
-   or a pattern is not looked up, since that would cost a request for each.
+2. A `Dataset`, or a name under which a manifest of ours is found, is a dataset. Remote names that look like files or
+   patterns are looked up only if the first of them is no file, since that would cost a request for each.
 3. Names that end like tars, and are not folders, are WebDataset shards with no manifest.
 4. All other names are files, folders or patterns of CSV, Parquet and JSON Lines, which `discovery` then lists.
 """
@@ -10,6 +10,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -66,9 +67,10 @@ def resolve(source: Any, storage_options: Mapping[str, Any] | None) -> Frames | 
     items = [*first, *rest]
     if not all(isinstance(item, _NAME_TYPES) for item in items):
         raise UsageError("Give DataFrames only, or paths only: one source cannot mix them.")
-    found = [
-        stored(item) if isinstance(item, Dataset) else _look_up(os.fspath(item), storage_options) for item in items
-    ]
+    found: list[StoredDataset | Error] = []
+    for item in items:
+        probe = not found or isinstance(found[0], StoredDataset)
+        found.append(stored(item) if isinstance(item, Dataset) else _look_up(os.fspath(item), storage_options, probe))
     if datasets := [each for each in found if isinstance(each, StoredDataset)]:
         if len(datasets) < len(found):
             raise UsageError(
@@ -86,13 +88,31 @@ def _is_file_or_pattern(name: str) -> bool:
     return bool(_FILE_OR_PATTERN.search(split_url(name)[1]) or _TAR.search(public_url(name)))
 
 
-def _look_up(name: str, storage_options: Mapping[str, Any] | None) -> StoredDataset | Error:
-    """The dataset of this name, or the reason why there is none."""
-    if name in ("", "-") or (_is_file_or_pattern(name) and open_store(name, storage_options).high_latency):
+def _look_up(name: str, storage_options: Mapping[str, Any] | None, probe: bool) -> StoredDataset | Error:
+    """The dataset of this name, or the reason why there is none. Only a `probe` asks about a remote file's name."""
+    if name in ("", "-"):
+        return NoDataset(name)
+    like_remote_file = _is_file_or_pattern(name) and open_store(name, storage_options).high_latency
+    if like_remote_file and (not probe or _is_remote_file(name, storage_options)):
         return NoDataset(name)
     try:
         return StoredDataset.open(name, storage_options)
-    except (Damaged, MissingFile, TooNew, Unavailable, UsageError):  # None of these says that there is no dataset.
+    except (MissingFile, TooNew):  # Neither says that there is no dataset.
+        raise
+    except (Damaged, Unavailable, UsageError) as error:
+        if like_remote_file:  # A server may answer anything for a path under a file.
+            return error
         raise
     except Error as error:
         return error
+
+
+def _is_remote_file(name: str, storage_options: Mapping[str, Any] | None) -> bool:
+    folder, file = split_url(name)
+    try:
+        with closing(open_store(folder, storage_options).session()) as store:
+            return store.stat(file).version is not None  # A web server's listing of a folder has no version.
+    except Unavailable:
+        raise
+    except Error:
+        return False

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.dataset.dataset import Dataset
 from csv2wds.errors import Error, UsageError, format_names, true_or_false
 from csv2wds.features.fitting import Columns
@@ -58,8 +59,9 @@ def map_batches(
     Args:
         source: A dataset's URL, a `Dataset`, or CSV files.
         dest: The folder or `s3://` URL of the new dataset.
-        function: Gets each batch, with gradients off. It returns a dict of columns, a DataFrame, an Arrow table, or one
-            array, which is named "prediction". A matrix `p` becomes the columns `p_0`, `p_1` and so on.
+        function: Gets each batch, with gradients off. It returns a dict of columns, a DataFrame of pandas or
+            Polars, an Arrow table, or one array, which is named "prediction". A matrix `p` becomes the columns `p_0`,
+            `p_1` and so on.
         batch_size: The most rows in a batch.
         columns: What a batch holds, as for `Loader`.
         keep: Input columns to copy to the output, exactly as they are stored.
@@ -123,6 +125,8 @@ def map_batches(
         with Pool(decoding_threads(1)) as pool:
             done = group.gather((schema, write_shards(tables, schema, store, shards, naming, pool)))
         group.on_rank_zero(lambda: _commit(claimed[0], feed, shards.layout, done))
+    if rank_info.rank == 0:
+        explain_if_named_like_a_file(os.fspath(dest), [os.fspath(dest)], "dest")
     return Dataset(dest, storage_options)
 
 

@@ -6,9 +6,11 @@ import sys
 
 import pyarrow as pa
 import pytest
+from rich.cells import cell_len
 
 import csv2wds
 from csv2wds.cli import display
+from csv2wds.sizes import size_text
 from tests.support.data import write_csv_files
 from tests.support.processes import command, environment, python
 
@@ -37,7 +39,7 @@ def test_the_summary_has_the_counts_and_types_and_python_that_runs(flights_csv, 
     assert "20,001 rows, 19 columns, 3 shards" in report
     assert ["time_hour", "timestamp[us,", "tz=UTC]"] in [line.split() for line in report.splitlines()]
     exec(code, {})
-    assert capsys.readouterr().out == "20 torch.Size([1024, 4])\n"
+    assert capsys.readouterr().out == "20 steps\n"
     assert command("convert", flights_csv, "-o", tmp_path / "quiet", "--quiet").output == ""
 
 
@@ -111,6 +113,32 @@ def test_head_shows_the_first_rows(dataset):
         == "id  half  label  name\n 0   0.0      0  row 0\n 1   0.5      1  row 1\n"
     )
     assert len(command("head", dataset(7), "-n", 99).stdout.splitlines()) == 8
+
+
+def test_head_shows_the_columns_asked_for(dataset):
+    assert command("head", dataset(), "-n", 1, "--columns", "name,id").stdout == "name   id\nrow 0   0\n"
+    assert "--columns: there is no column 'nme'" in command("head", dataset(), "--columns", "nme", expect=1).stderr
+
+
+@pytest.mark.parametrize("width", [50, 80])
+def test_head_fits_the_terminal_and_counts_the_columns_that_it_leaves_out(tmp_path, width):
+    pixels = [f"pixel{at}" for at in range(784)]
+    csv2wds.convert(pa.table({"text": ["語" * 70]} | {name: [255] for name in pixels}), tmp_path)
+
+    def head(*flags, columns=str(width)):
+        return command("head", tmp_path, *flags, env={"COLUMNS": columns}).stdout
+
+    some, chosen = head(), head("--columns", ",".join(pixels[-60:]))
+    assert max(map(cell_len, (some + chosen).splitlines())) <= width
+    assert some.endswith(f"and {784 - some.count('pixel')} more columns: choose with --columns\n")
+    assert [word for word in chosen.split() if word != "255"] == pixels[-60:]
+    assert [len(line.split()) for line in head(columns=None).splitlines()] == [785, 785]  # as in a pipe
+
+
+def test_the_size_in_the_summary_is_that_of_all_files(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{row**5},w{row**3}\n" for row in range(500)) + "1,2,3\n" * 50)
+    summary = command("convert", tmp_path / "a.csv", "-o", tmp_path / "out", "--on-bad-rows", "quarantine").stdout
+    assert f"1 shard, {size_text(sum(file.stat().st_size for file in (tmp_path / 'out').iterdir()))}\n" in summary
 
 
 def test_control_characters_in_cells_are_escaped(tmp_path):

@@ -32,7 +32,7 @@ def test_the_example_in_the_summary_runs(tmp_path, name):
     code = command("convert", source, "-o", tmp_path / name, "--header").stdout.split("Load it with:")[1]
     assert code.replace("\n", "").isprintable()
     exec(code, found := {})
-    assert next(iter(found["loader"]))["x"].tolist() == [[1, 2]]
+    assert (found["loader"].encoding.columns, found["y"].tolist()) == ([name, "b"], [2])
 
 
 @pytest.mark.parametrize(
