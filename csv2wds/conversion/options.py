@@ -4,49 +4,15 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
+from csv2wds.dataset.conditions import Condition
 from csv2wds.errors import UsageError, escape, format_names, one_of, shell_word, true_or_false, whole_number
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.shards.options import ShardOptions
 from csv2wds.threads import usable_cores
 
 ENGINES = ("local", "ray")
-COMPARISONS = {
-    "==": "equal",
-    "=": "equal",
-    "!=": "not_equal",
-    "<=": "less_equal",
-    ">=": "greater_equal",
-    "<": "less",
-    ">": "greater",
-}
-_QUOTED = r""""[^"]*"|'[^']*'"""
-_CONDITION = re.compile(
-    rf"""\s*({_QUOTED}|[^<>=!"']+?)\s*({"|".join(COMPARISONS)})\s*({_QUOTED}|[^<>="'\s][^<>=]*?)\s*"""
-)
-
-
-@dataclass(frozen=True)
-class Condition:
-    """One `--where`. It is parsed as a column, a comparison and a value, and never evaluated."""
-
-    column: str
-    comparison: str
-    value: str
-    quoted: bool
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        found = _CONDITION.fullmatch(text) if isinstance(text, str) else None
-        if not found or not found[1].strip():
-            raise UsageError(
-                f"--where {text!r} is not a column, a comparison (== != < <= > >=) and a value, as in 'month <= 10'. "
-                "Quote a name or value that holds such signs, and repeat --where for several conditions."
-            )
-        column, comparison, value = found.groups()
-        quoted = value[0] in "\"'"
-        return cls(column[1:-1] if column[0] in "\"'" else column, comparison, value[1:-1] if quoted else value, quoted)
 
 
 @dataclass(frozen=True)

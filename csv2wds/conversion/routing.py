@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from csv2wds import arrays
-from csv2wds.conversion.options import COMPARISONS, Condition, Recipe
-from csv2wds.errors import Error, escape, unknown_column
+from csv2wds.conversion.options import Recipe
+from csv2wds.dataset.conditions import Predicate
+from csv2wds.errors import unknown_column
 from csv2wds.hashing import derive, hash_values, random_keys, scramble
-from csv2wds.types import ColumnType, TimestampType, column_type
 
 # Each row's random key, as a last column from `select` to `split`. No stored column has an empty name.
 KEY = pa.field("", pa.uint64())
@@ -24,14 +24,13 @@ class Router:
     def __init__(self, schema: pa.Schema, recipe: Recipe) -> None:
         named = {
             "--split-by": [] if recipe.split_by is None else [recipe.split_by],
-            "--where": [each.column for each in recipe.where],
             "--drop-missing": recipe.drop_missing,
         }
         for flag, names in named.items():
             if unknown := [name for name in names if name not in schema.names]:
                 raise unknown_column(unknown[0], schema.names, flag)
         self.schema, self._recipe = schema, recipe
-        self._operands = [_operand(each, column_type(schema.field(each.column).type)) for each in recipe.where]
+        self._predicates = [Predicate(each, schema) for each in recipe.where]
         self._bounds = np.cumsum([share for _, share in recipe.split])[:-1]
         self.filters = bool(recipe.where or recipe.drop_missing)
         self.needs_keys = recipe.shuffle or (len(self._bounds) > 0 and recipe.split_by is None)
@@ -42,10 +41,7 @@ class Router:
             keys = random_keys(derive("convert", self._recipe.seed), len(table), first_row)
             table = table.append_column(KEY, arrays.from_numpy(keys))
         masks = [table[name].is_valid() for name in self._recipe.drop_missing]
-        for where, value in zip(self._recipe.where, self._operands, strict=True):
-            column = table[where.column].cast(value.type, safe=False)
-            # A missing value meets no condition, and every input gives NaN as missing.
-            masks.append(pc.call_function(COMPARISONS[where.comparison], [column, value]).fill_null(False))
+        masks += [predicate(table) for predicate in self._predicates]
         return table.filter(functools.reduce(pc.and_, masks)) if masks else table
 
     def split(self, table: pa.Table) -> list[pa.Table]:
@@ -64,36 +60,3 @@ class Router:
         else:
             keys = hash_values(table[self._recipe.split_by], derive("split", self._recipe.seed))
         return (keys >> np.uint64(11)) * 2.0**-53
-
-
-def _operand(where: Condition, column: ColumnType) -> pa.Scalar:
-    """The condition's value, in a type that a column of this type can be compared with."""
-    orders_text = column.family == "text" and not where.quoted and where.comparison[0] in "<>"
-    if orders_text and _parsed(where.value, pa.float64()) is not None:
-        raise Error(
-            f"--where: column '{escape(where.column)}' is text, where 9 sorts after 10. "
-            "Give it a numeric type with --type, or quote the value to compare as text."
-        )
-    if (value := _parsed(where.value, column.arrow)) is not None:
-        return value
-    # Integers can be compared with 2.5, or with a number past their range.
-    if column.family == "number" and (value := _parsed(where.value, pa.float64())) is not None:
-        return value
-    # A time with no offset is taken as UTC.
-    if isinstance(column, TimestampType):
-        value = _parsed(where.value, pa.timestamp(column.arrow.unit))
-        if value is not None:
-            return value.cast(column.arrow)
-    if (value := column.parse(arrays.strings([where.value]))[0]).is_valid:
-        return value
-    raise Error(
-        f"--where: '{escape(where.value)}' is not a value of column '{escape(where.column)}', which is {column}. "
-        "Write numbers plainly and dates as 2024-12-31; for missing values, use --drop-missing."
-    )
-
-
-def _parsed(text: str, arrow: pa.DataType) -> pa.Scalar | None:
-    try:
-        return pa.scalar(text).cast(arrow)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None

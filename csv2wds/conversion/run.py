@@ -19,7 +19,8 @@ from csv2wds.conversion.engine import Engine
 from csv2wds.conversion.executors.base import Executor
 from csv2wds.conversion.executors.threads import ThreadExecutor
 from csv2wds.conversion.inputs import FoundSources, find_sources
-from csv2wds.conversion.options import ConvertOptions, quote_split_flags
+from csv2wds.conversion.notices import split_advice, uneven_shares
+from csv2wds.conversion.options import ConvertOptions, Recipe, quote_split_flags
 from csv2wds.conversion.resume import lineage
 from csv2wds.conversion.routing import Router
 from csv2wds.errors import Error, UsageError, format_names
@@ -99,7 +100,7 @@ def _convert(
     written, ledger = engine.run()
     for split, destination in destinations.items():
         if not destination.base and not written[split].shards:
-            raise _no_rows(destination, ledger)
+            raise _no_rows(destination, ledger, recipe)
     spellings, quarantine = [Spelling(*each) for each in source.spellings()], ledger.quarantine()
     committed = [
         destination.commit(
@@ -116,13 +117,15 @@ def _convert(
     ]
     _log_notices(committed[0], next(iter(destinations.values())).store.url, ledger.sources)
     if base is None:
+        if len(committed) == len(recipe.split) and (notice := uneven_shares(recipe, [each.rows for each in committed])):
+            log.warning("%s", notice)
         explain_if_named_like_a_file(options.dest, options.urls, "-o")
     return ledger.sources
 
 
-def _no_rows(destination: Destination, ledger: Ledger) -> Error:
+def _no_rows(destination: Destination, ledger: Ledger, recipe: Recipe) -> Error:
     if ledger.rows:
-        return Error(f"{destination.store.url} would get none of the {ledger.rows:,} rows. Give it a larger share.")
+        return Error(f"{destination.store.url} would get none of the {ledger.rows:,} rows. {split_advice(recipe)}")
     if left_out := sum(source.left_out for source in ledger.sources):
         return Error(f"--where and --drop-missing leave none of the {left_out:,} rows. Check the conditions.")
     if quarantined := sum(source.quarantined for source in ledger.sources):

@@ -44,3 +44,18 @@ def test_appending_to_splits_gives_the_splits_of_one_conversion(tmp_path):
     for rows, first in ((199, 0), (1, 199)):
         grown = csv2wds.convert(numbered(rows, first), tmp_path / "grown", split="a=0.5,b=0.5", append=True)
     assert [ids(data) for data in grown.values()] == [ids(data) for data in whole.values()]
+
+
+def test_shares_far_from_those_asked_for_get_a_notice(tmp_path, caplog):
+    frame = numbered(2000).assign(user=lambda frame: frame.id.clip(upper=1000))
+    for name, options in {"rows": {}, "ids": {"split_by": "id"}}.items():
+        csv2wds.convert(frame, tmp_path / name, split="train=0.8,val=0.2", **options)
+    assert not caplog.messages
+    splits = csv2wds.convert(frame, tmp_path / "users", split="train=0.8,val=0.2", split_by="user")
+    [notice] = caplog.messages
+    assert f"val has {len(splits['val']) / 20:.3g}% of the rows, not 20%. --split-by user keeps" in notice
+
+
+def test_a_split_that_gets_no_key_is_told_that_split_by_does_not_stratify(tmp_path):
+    with pytest.raises(csv2wds.Error, match=r"val would get none of the 90 rows.*--split-by label .* not stratify"):
+        csv2wds.convert(numbered(90), tmp_path, split="train=0.99,val=0.01", split_by="label")
