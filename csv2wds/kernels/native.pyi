@@ -20,6 +20,10 @@ class ParsedRows:
         """The columns that are text as it was written, though they were asked for in a type."""
     @property
     def has_empty_rows(self) -> bool: ...
+    @property
+    def has_plain_quotes(self) -> bool: ...
+    @property
+    def has_escaped_nulls(self) -> bool: ...
 
 def parse_rows(
     data: bytes,

@@ -87,6 +87,8 @@ class ParsedChunk(NamedTuple):
     rows: pa.RecordBatch  # with a column for each that was requested
     as_written: list[int]  # the columns that are so by request, or for a cell that is not plain or does not fit
     may_have_empty_rows: bool  # False if every row of several cells has more in it than delimiters
+    may_have_plain_quotes: bool  # False if no unquoted cell holds a quote
+    may_have_escaped_nulls: bool  # False if no cell that came as text is \N
 
 
 def parse_chunk(data: bytes, request: ParseRequest) -> ParsedChunk | None:
@@ -101,7 +103,8 @@ def parse_chunk(data: bytes, request: ParseRequest) -> ParsedChunk | None:
     if parsed is None:
         return None
     rows = pa.RecordBatch._import_from_c(parsed.address, request.schema_with_text(parsed.declined))
-    return ParsedChunk(rows, sorted(request.as_written + parsed.declined), parsed.has_empty_rows)
+    as_written = sorted(request.as_written + parsed.declined)
+    return ParsedChunk(rows, as_written, parsed.has_empty_rows, parsed.has_plain_quotes, parsed.has_escaped_nulls)
 
 
 def is_utf8(data: bytes) -> bool:
@@ -196,7 +199,9 @@ def _parse_with_arrow(data: bytes, request: ParseRequest) -> ParsedChunk | None:
             else:
                 declined.append(index)
     rows = pa.RecordBatch.from_arrays(columns, schema=request.schema_with_text(declined))
-    return ParsedChunk(rows, sorted(request.as_written + declined), has_empty_rows)
+    has_quotes = bool(request.quote) and request.quote.encode() in data
+    has_escaped_nulls = b"\\" in data and b"\\N" in data  # One byte is found far sooner than two.
+    return ParsedChunk(rows, sorted(request.as_written + declined), has_empty_rows, has_quotes, has_escaped_nulls)
 
 
 def _split_cells(data: bytes, request: ParseRequest) -> list[pa.Array] | None:

@@ -106,6 +106,9 @@ def parse_both(portable):
         found.rows.validate(full=True)
         assert found.as_written == expected.as_written, data
         assert found.may_have_empty_rows <= expected.may_have_empty_rows, data
+        assert found.may_have_plain_quotes <= expected.may_have_plain_quotes, data
+        texts = [column.to_pylist() for column in found.rows if column.type == STRING.arrow]
+        assert any("\\N" in column for column in texts) <= found.may_have_escaped_nulls, data
         assert found.rows.equals(expected.rows), data
         assert list(map(bits, found.rows)) == list(map(bits, expected.rows)), data
         return found

@@ -100,6 +100,12 @@ class Parser {
         // Each row ended with a line break. If there are no others, each has the right number of cells.
         if (tile_end_ != data_.size() || scan.row_ends != first_row_) return std::nullopt;
         table.rows = first_row_;
+        table.has_plain_quotes = scan.has_plain_quotes;
+        table.has_escaped_nulls = std::any_of(table.columns.begin(), table.columns.end(), [this](const Column& column) {
+            if (!column.is_text) return false;
+            const size_t size = reinterpret_cast<const int32_t*>(column.values.data())[first_row_];
+            return std::string_view(column.text.data(), size).find("\\N") != std::string_view::npos;
+        });
         return table;
     }
 
@@ -282,6 +288,7 @@ std::optional<Table> parse_chunk(std::string_view data, const Options& options, 
     }
     if (again.empty()) return table;
     Table written = parser.parse(again).value();
+    table->has_escaped_nulls |= written.has_escaped_nulls;
     auto next = written.columns.begin();
     for (Column& column : table->columns) {
         if (column.declined) {

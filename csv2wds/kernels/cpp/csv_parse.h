@@ -58,8 +58,10 @@ struct Column {
 
 struct Table {
     size_t rows = 0;
-    bool has_empty_rows = false;  // with delimiters and nothing else
-    std::vector<Column> columns;  // one for each request
+    bool has_empty_rows = false;     // with delimiters and nothing else
+    bool has_plain_quotes = false;   // inside unquoted cells
+    bool has_escaped_nulls = false;  // The text of some column holds a backslash and an N.
+    std::vector<Column> columns;     // one for each request
 };
 
 // Returns nothing unless the data is well-quoted rows of `width` cells, each with its line break. Throws

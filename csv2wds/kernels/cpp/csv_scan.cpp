@@ -91,6 +91,7 @@ template <class Search>
         const uint64_t may_open = (edges | closing) << 1 | scan.after_edge | scan.after_closing_quote;
         const uint64_t plain = quotes & inside & ~may_open;
         if (!plain) break;
+        scan.has_plain_quotes = true;
         quotes ^= plain & -plain;  // Only the first is certain.
         inside = scan.inside_quotes;
         closing = 0;

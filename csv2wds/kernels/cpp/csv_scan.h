@@ -26,7 +26,8 @@ struct Scan {
     size_t offset = 0;
     size_t row_ends = 0;
     bool badly_quoted = false;
-    uint64_t inside_quotes = 0;  // all ones or all zeros
+    bool has_plain_quotes = false;  // inside unquoted cells
+    uint64_t inside_quotes = 0;     // all ones or all zeros
     uint64_t after_edge = 1, after_closing_quote = 0, after_return = 0;
 };
 

@@ -53,9 +53,12 @@ ExportedArray export_array(std::unique_ptr<ArrayContents> contents, int64_t leng
 struct ParsedRows {
     ExportedArray array;
     std::vector<size_t> declined;
-    bool has_empty_rows;
+    bool has_empty_rows, has_plain_quotes, has_escaped_nulls;
 
-    explicit ParsedRows(csv::Table table) : has_empty_rows(table.has_empty_rows) {
+    explicit ParsedRows(csv::Table table)
+        : has_empty_rows(table.has_empty_rows),
+          has_plain_quotes(table.has_plain_quotes),
+          has_escaped_nulls(table.has_escaped_nulls) {
         auto all = std::make_unique<ArrayContents>();
         all->children.reserve(table.columns.size());
         for (csv::Column& column : table.columns) {
@@ -125,7 +128,9 @@ void bind_parse(nb::module_& module) {
     nb::class_<ParsedRows>(module, "ParsedRows")
         .def_prop_ro("address", [](ParsedRows& rows) { return reinterpret_cast<uintptr_t>(&rows.array); })
         .def_ro("declined", &ParsedRows::declined)
-        .def_ro("has_empty_rows", &ParsedRows::has_empty_rows);
+        .def_ro("has_empty_rows", &ParsedRows::has_empty_rows)
+        .def_ro("has_plain_quotes", &ParsedRows::has_plain_quotes)
+        .def_ro("has_escaped_nulls", &ParsedRows::has_escaped_nulls);
     module.def("parse_rows", parse_rows);
     module.def("join_bytes", join_bytes);
     module.def("is_ascii", [](const nb::bytes& data) {
