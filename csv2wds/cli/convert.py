@@ -38,13 +38,16 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
 @click.option("--shard-size", metavar="SIZE", help="The most bytes in a shard. Default: 128MiB.")
 @click.option("--shard-rows", type=int, metavar="N", help="Exactly so many rows in each shard but the last.")
 @click.option("--block-rows", type=int, metavar="N", help="Rows in a block. Default: about 2 MiB of values.")
-@click.option("--delimiter", metavar="CHAR", help="Between cells; 'tab' for a tab. Default: detected.")
+@click.option(
+    "--delimiter", metavar="TEXT", help="Between cells, such as ';', '::', 'tab' or 'whitespace'. Default: detected."
+)
 @click.option("--encoding", metavar="NAME", help="Such as latin-1 or shift_jis. Default: detected.")
 @click.option("--header/--no-header", default=None, help="Whether the first row names the columns. Default: detected.")
 @click.option("--names", multiple=True, callback=_names, metavar="A,B,...", help="Names for the columns.")
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to skip at the top of each file. Default: detected.")
 @click.option("--quote", metavar="CHAR", help="The quote character, or 'none'.")
 @click.option("--escape", metavar="CHAR", help="The character that escapes the next one, such as a backslash.")
+@click.option("--comment", metavar="TEXT", help="Skip the lines that start with this, such as '#'.")
 @click.option("--columns", multiple=True, callback=_names, metavar="A,B,...", help="Keep these columns only.")
 @click.option(
     "--type",
@@ -55,6 +58,8 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     help="int8 to int64, uint8 to uint64, float32, float64, bool, string, date or timestamp. Repeatable.",
 )
 @click.option("--null", multiple=True, metavar="TEXT", help="A cell that means missing. Repeatable.")
+@click.option("--trim", is_flag=True, help="Remove the spaces round text cells.")
+@click.option("--keep-empty-text", is_flag=True, help='Store a cell written "" as empty text, not as missing.')
 @click.option("--decimal", metavar="CHAR", help="The decimal mark. Default: detected.")
 @click.option("--thousands", metavar="CHAR", help="The thousands separator. Default: detected.")
 @click.option("--date-format", metavar="FORMAT", help="As for strptime, such as %d/%m/%Y.")
@@ -65,6 +70,7 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     default="error",
     help="Stop (default), or set them aside in a file.",
 )
+@click.option("--fill-short-rows", is_flag=True, help="Take the cells that a row lacks at its end as missing.")
 @click.option("--keep-empty-rows", is_flag=True, help="Keep rows of separators only, as missing values.")
 @click.option("--where", multiple=True, metavar="'COL <= VALUE'", help="Keep the rows that meet this. Repeatable.")
 @click.option(

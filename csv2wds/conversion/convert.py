@@ -34,15 +34,19 @@ class _Keywords(TypedDict, total=False):
     skip_rows: int | None
     quote: str | None
     escape: str | None
+    comment: str | None
     columns: Sequence[str] | None
     types: Mapping[str, Any] | None
     type: Mapping[str, Any] | None
     null: str | Sequence[str] | None
+    trim: bool
+    keep_empty_text: bool
     decimal: str | None
     thousands: str | None
     date_format: str | None
     union_columns: bool
     on_bad_rows: str
+    fill_short_rows: bool
     keep_empty_rows: bool
     where: str | Sequence[str] | None
     drop_missing: str | Sequence[str] | None
@@ -86,15 +90,19 @@ def convert(
     skip_rows: int | None = None,
     quote: str | None = None,
     escape: str | None = None,
+    comment: str | None = None,
     columns: Sequence[str] | None = None,
     types: Mapping[str, Any] | None = None,
     type: Mapping[str, Any] | None = None,
     null: str | Sequence[str] | None = None,
+    trim: bool = False,
+    keep_empty_text: bool = False,
     decimal: str | None = None,
     thousands: str | None = None,
     date_format: str | None = None,
     union_columns: bool = False,
     on_bad_rows: str = "error",
+    fill_short_rows: bool = False,
     keep_empty_rows: bool = False,
     where: str | Sequence[str] | None = None,
     drop_missing: str | Sequence[str] | None = None,
@@ -132,7 +140,7 @@ def convert(
         shard_size: The most bytes in a shard, as a number or as text such as "500MB". The default is 128 MiB.
         shard_rows: Instead of a size: exactly so many rows in each shard but the last.
         block_rows: The rows in a block. The default is about 2 MiB of values.
-        delimiter: The character between cells, or "tab".
+        delimiter: The characters between cells, "tab", or "whitespace" for any run of spaces and tabs.
         encoding: Such as "latin-1" or "shift_jis".
         header: Whether the first row names the columns.
         no_header: The same as `header=False`.
@@ -140,15 +148,19 @@ def convert(
         skip_rows: The lines to skip at the top of each file.
         quote: The quote character, or "none".
         escape: The character that escapes the next one, such as a backslash.
+        comment: Skip the lines that start with this, such as "#".
         columns: Keep these columns only.
         types: Types by column, as in `{"zip": "string", "x": "float32"}`. Types of NumPy and Arrow work too.
         type: The same as `types`.
         null: Cells that mean a missing value, besides the usual ones.
+        trim: Remove the spaces round text cells.
+        keep_empty_text: Store a text cell that is written `""` as empty text. One with no quotes is still missing.
         decimal: The decimal mark, "." or ",".
         thousands: The thousands separator.
         date_format: As for `strptime`, such as "%d/%m/%Y".
         union_columns: Where files differ in their columns, fill the gaps with missing values.
         on_bad_rows: "error" to stop at the first bad row, or "quarantine" to set such rows aside in a file.
+        fill_short_rows: Take the cells that a row lacks at its end as missing values.
         keep_empty_rows: Keep rows that hold nothing but separators, as missing values.
         where: Keep the rows that meet every condition, such as "month <= 10". A missing value meets none.
         drop_missing: Leave out the rows that lack a value in any of these columns.

@@ -12,6 +12,7 @@ from csv2wds.ingest import parquet
 from csv2wds.ingest.archives import Member, is_packed, members
 from csv2wds.ingest.csv import text
 from csv2wds.ingest.csv.dialect import Dialect, TableFormat
+from csv2wds.ingest.csv.odd_rows import note_total, noting_total
 from csv2wds.ingest.csv.sniffing import Preamble, sniff
 from csv2wds.ingest.csv.text import LineReader, line_end, row_too_long, with_final_newline
 from csv2wds.ingest.discovery import SourceFile
@@ -25,6 +26,7 @@ _HEAD_BYTES = 1 << 15
 _HEAD_LINES = 8
 _WIDE_HEAD_BYTES = 4 << 20
 _QUOTING_LOOKAHEAD_BYTES = 1 << 17
+_MOST_FILLED_CELLS = 1 << 25  # in a chunk
 _JSON_LINES = TableFormat((), Dialect(quote=""), format="jsonl")
 
 
@@ -69,6 +71,7 @@ class Chunker:
         `index` is that of the source among all, and `content` is the whole source if it has already been fetched.
         """
         if content is not None and (whole := self._as_one_chunk(index, source, content, notices)):
+            note_total(whole, notices, is_whole_table=True)
             yield whole
             return
         previous, counted = None, 0
@@ -81,13 +84,14 @@ class Chunker:
         previous.bytes_read += max(0, (source.size or 0) - counted)
         yield previous
 
-    def span_chunks(self, index: int, source: SourceFile, span: RowSpan) -> Generator[Chunk]:
+    def span_chunks(self, index: int, source: SourceFile, span: RowSpan, notices: Notices) -> Generator[Chunk]:
         with closing(members(source, Notices(), start=span.start)) as opened:
             member = next(opened)
             lines = LineReader(_first_bytes(member.buffers, span.end - span.start))
             template = Chunk(index, member.name, span.table, member.partitions, first_line=span.first_line)
             counted = -span.preamble_bytes
-            for chunk in split_rows(lines, template, self.size):
+            chunks = split_rows(lines, template, self._size_for(span.table))
+            for chunk in noting_total(chunks, notices, from_start=False) if span.end == source.size else chunks:
                 chunk.bytes_read, counted = lines.offset - counted, lines.offset
                 yield chunk
 
@@ -117,10 +121,16 @@ class Chunker:
         lines.put_back(head, len(preamble.data))
         return OpenTable(preamble, lines, line + preamble.lines, encoding)
 
+    def _size_for(self, table: TableFormat) -> int:
+        """Two bytes of a short row may become any number of cells, so wide tables of them get small chunks."""
+        if self.options.fill_short_rows and table.width:
+            return min(self.size, 2 * _MOST_FILLED_CELLS // table.width)
+        return self.size
+
     def _as_one_chunk(self, index: int, source: SourceFile, content: bytes, notices: Notices) -> Chunk | None:
         """Take a small file that is plainly like the first as it stands: the fast path for thousands of them."""
         first, options = self.first_preamble, self.options
-        if not first or first.table.width == 1 or source.format != "csv" or len(content) > self.size:
+        if not first or first.table.width == 1 or source.format != "csv" or len(content) > self._size_for(first.table):
             return None
         if is_packed(content) or content.startswith(codecs.BOM_UTF8) or options.skip_rows:
             return None
@@ -165,7 +175,8 @@ class Chunker:
         for member in members(source, notices, content):
             if opened := self.open_table(member, notices):
                 template = Chunk(index, member.name, opened.preamble.table, member.partitions, b"", opened.first_line)
-                for chunk in split_rows(opened.lines, template, self.size):
+                chunks = split_rows(opened.lines, template, self._size_for(template.table))
+                for chunk in noting_total(chunks, notices, from_start=True):
                     yield chunk, member.position()
             else:
                 notices.add("empty", member.name, f"{member.name} is empty.")

@@ -198,7 +198,7 @@ def _has_rows(chunk: Chunk, options: CsvOptions) -> bool:
     table = chunk.table
     if table.format == "parquet" or table.width == 1 or (options.keep_empty_rows and table.format == "csv"):
         return chunk.line_count > 0
-    return bool(chunk.data.strip(b" \t\r\n" + table.dialect.delimiter.encode()))
+    return bool(chunk.data.strip(table.dialect.blank))
 
 
 def _stored_types(schema: pa.Schema, spellings: Sequence[tuple[str, str, str]]) -> dict[int, FixedType]:

@@ -9,7 +9,10 @@ from typing import Any
 from csv2wds.errors import UsageError, format_names, one_of, true_or_false, whole_number
 from csv2wds.types import TYPE_NAMES, ColumnType, requested_type
 
+WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs, except at the ends of a line
 _CHARACTER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_CHARACTER_CODE = re.compile(r"\\(?:t|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|0[0-7]{2})")
+_LONGEST_MARK = 32  # of a delimiter, or of the start of a comment
 _DATE_DIRECTIVES = "YymdbBaAHIMSfpz%"
 
 
@@ -37,12 +40,17 @@ class CsvOptions:
     union_columns: bool = False
     on_bad_rows: str = "error"
     keep_empty_rows: bool = False
+    fill_short_rows: bool = False
+    trim: bool = False
+    comment: str | None = None
+    keep_empty_text: bool = False
 
     def __post_init__(self) -> None:
         normalized = {
-            "delimiter": _character("delimiter", self.delimiter),
-            "quote": _character("quote", self.quote, optional=True),
-            "escape": _character("escape", self.escape, optional=True) or None,
+            "delimiter": _delimiter(self.delimiter),
+            "quote": _character("quote", self.quote),
+            "escape": _character("escape", self.escape) or None,
+            "comment": _comment(self.comment),
             "encoding": _encoding(self.encoding),
             "names": _names("names", self.names),
             "columns": _names("columns", self.columns),
@@ -51,9 +59,9 @@ class CsvOptions:
             "skip_rows": None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0),
             "thousands": " " if self.thousands == "space" else self.thousands,
             "header": None if self.header is None else true_or_false("header", self.header),
-            "union_columns": true_or_false("union_columns", self.union_columns),
-            "keep_empty_rows": true_or_false("keep_empty_rows", self.keep_empty_rows),
         }
+        for name in ("union_columns", "keep_empty_rows", "fill_short_rows", "trim", "keep_empty_text"):
+            normalized[name] = true_or_false(name, getattr(self, name))
         for name, value in normalized.items():
             object.__setattr__(self, name, value)
         one_of("on_bad_rows", self.on_bad_rows, ("error", "quarantine"))
@@ -63,8 +71,9 @@ class CsvOptions:
             one_of("thousands", self.thousands, (",", ".", " ", "'", "_", "\u00a0", "\u202f", "\u2019"))
             if self.thousands == self.decimal:
                 raise UsageError(f"decimal and thousands must differ, but both are {self.decimal!r}.")
-        if self.delimiter and self.delimiter in ('"' if self.quote is None else self.quote, self.escape):
-            raise UsageError(f"delimiter must differ from quote and escape, but {self.delimiter!r} is used twice.")
+        separators = " \t" if self.delimiter == WHITESPACE else self.delimiter or ""
+        if twice := set(separators) & {'"' if self.quote is None else self.quote, self.escape}:
+            raise UsageError(f"delimiter must differ from quote and escape, but {twice.pop()!r} is used twice.")
         if self.date_format is not None:
             _check_date_format(self.date_format)
 
@@ -79,17 +88,42 @@ class CsvOptions:
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
 
-def _character(argument: str, value: object, *, optional: bool = False) -> str | None:
+def _character(argument: str, value: object) -> str | None:
     if value is None:
         return None
     if isinstance(value, str):
-        if optional and value.lower() in ("", "none"):
+        if value.lower() in ("", "none"):
             return ""
         character = _CHARACTER_NAMES.get(value.lower(), value)
-        if len(character) == 1 and character.isascii() and character not in "\0\r\n" and not character.isalnum():
+        if len(character) == 1 and _can_separate(character):
             return character
-    other = "'none'" if optional else "'tab'"
-    raise UsageError(f"{argument} must be one ASCII character, not a letter or digit, or {other}; not {value!r}.")
+    raise UsageError(f"{argument} must be one ASCII character, not a letter or digit, or 'none'; not {value!r}.")
+
+
+def _delimiter(value: object) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        if value.lower() in (WHITESPACE, "\\s+"):
+            return WHITESPACE
+        spelled = _CHARACTER_NAMES.get(value.lower(), value)
+        delimiter = _CHARACTER_CODE.sub(lambda code: code[0].encode().decode("unicode_escape"), spelled)
+        if _can_separate(delimiter):
+            return delimiter
+    raise UsageError(
+        f"delimiter must be 'tab', 'whitespace', or up to {_LONGEST_MARK} ASCII characters that are not all letters "
+        f"or digits, such as '::' or '\\x01'; not {value!r}."
+    )
+
+
+def _can_separate(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST_MARK and text.isascii() and not text.isalnum() and not set(text) & set("\0\r\n")
+
+
+def _comment(value: object) -> str | None:
+    if value is None or (isinstance(value, str) and re.fullmatch(f"[!-~][ -~]{{0,{_LONGEST_MARK - 1}}}", value)):
+        return value
+    raise UsageError(f"comment must be the ASCII characters that start a comment, such as '#'; not {value!r}.")
 
 
 def _encoding(value: object) -> str | None:

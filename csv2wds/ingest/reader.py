@@ -16,7 +16,7 @@ from csv2wds.errors import Error
 from csv2wds.ingest import parquet
 from csv2wds.ingest.chunker import Chunker
 from csv2wds.ingest.columns import ColumnSelection, with_partition_keys
-from csv2wds.ingest.csv import values
+from csv2wds.ingest.csv import missing, values
 from csv2wds.ingest.csv.cells import CsvLayout, read_cells
 from csv2wds.ingest.csv.diagnostics import explain_misfit
 from csv2wds.ingest.csv.dialect import TableFormat
@@ -87,6 +87,8 @@ class ChunkParser:
         result.evidence, result.certain_error = self._gather_evidence(cells, traits), self._error(cells)
         if not self.evidence_only:
             table = self._table(cells, traits, result)
+            if cells.is_csv:
+                table = missing.apply_options(table, self.inferred.types, cells.quoted_empty, self.options)
             result.error, result.rows = self._error(cells), cells.split_by_chunk(table)
         return result
 
@@ -153,6 +155,12 @@ class ChunkParser:
             distinct = np.unique(traits[column][rows], return_index=True, return_counts=True)
             for each, first, count in zip(*(part.tolist() for part in distinct), strict=True):
                 evidence.of(column, cells.group).add(each, count, cells.example(column, int(rows[first])))
+        if cells.may_have_escaped_nulls and "\\N" not in self.options.markers:
+            for column, array in cells.text_columns().items():
+                if column in self.inferred.evidence.escaped_nulls:
+                    continue
+                if (found := arrays.among(array, ["\\N"]) & kept).any():
+                    evidence.escaped_nulls[column] = cells.example_in(int(found.argmax()), "\\N")
         return evidence
 
     def _table(self, cells: Cells, traits: Mapping[int, Ints], result: _ParseResult) -> pa.Table:
@@ -187,7 +195,8 @@ class ChunkParser:
         """Convert a column of a type that reads itself, and reject the rows whose cell does not fit."""
         array = cells.columns[column]
         if array.type == STRING.arrow:
-            array = arrays.only(array, ~arrays.among(array, MISSING_MARKERS + self.options.markers))
+            is_missing = arrays.among(array, MISSING_MARKERS) | missing.is_marker(array, self.options.markers)
+            array = arrays.only(array, ~is_missing)
         converted = self.inferred.types[column].cast(array, allow_rounding=self._is_requested(column))
         self._reject(cells, column, np.zeros(len(array), np.int64), types.misfits(array, converted))
         cells.columns[column] = converted
@@ -254,7 +263,9 @@ def survey_chunks(parser: ChunkParser, chunks: Sequence[Chunk], size: int) -> li
 
 def _chunks(chunker: Chunker, unit: FileUnit, notices: Notices) -> Generator[Chunk]:
     if unit.span:
-        yield from _of_one_version(unit.sources[0], chunker.span_chunks(unit.first, unit.sources[0], unit.span))
+        yield from _of_one_version(
+            unit.sources[0], chunker.span_chunks(unit.first, unit.sources[0], unit.span, notices)
+        )
         return
     with Pool(REQUESTS_AT_ONCE) as requests:
         # A small remote file costs a round trip and little else, so many are fetched at once.
@@ -297,7 +308,7 @@ def _grouped(chunks: Iterator[Chunk], size: int, ahead: int) -> Iterator[list[Ch
                 yield group
                 group, total = [], 0
             group.append(chunk)
-            total += chunk.size
+            total += max(chunk.size, chunk.line_count * chunk.table.width // 4)  # Short rows may be filled.
             if 4 * total >= 3 * size or len(group) == _MOST_CHUNKS_PER_PARSE:
                 yield group
                 # After a huge row, empty groups fill the queue, to keep memory bounded.

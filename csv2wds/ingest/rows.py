@@ -78,6 +78,8 @@ class Cells:
     column_traits: dict[int, int] = field(default_factory=dict)  # Parquet: traits that stand for a whole column
     json_strings: set[int] = field(default_factory=set)  # JSON: columns with strings, which are never numbers
     parsed: ParsedColumns | None = None
+    may_have_escaped_nulls: bool = False  # CSV: a cell of text may be \N
+    quoted_empty: dict[int, Mask] = field(default_factory=dict)  # CSV: the cells written "", if they are to be kept
     _rejected: dict[int, BadLine] = field(default_factory=dict)  # by row
 
     def __post_init__(self) -> None:
@@ -95,9 +97,17 @@ class Cells:
         """Return a cell with its file and line. A Parquet file with no rows gives an empty one."""
         if row >= self.row_count:
             return ExampleCell(self.chunks[0].source, self.chunks[0].file, 1, "")
+        return self.example_in(row, self.text(column, row))
+
+    def example_in(self, row: int, text: str) -> ExampleCell:
         index, line = self._locate(int(self.row_lines()[row]))
         chunk = self.chunks[index]
-        return ExampleCell(chunk.source, chunk.file, line, self.text(column, row)[:EXAMPLE_CHARACTERS])
+        return ExampleCell(chunk.source, chunk.file, line, text[:EXAMPLE_CHARACTERS])
+
+    def text_columns(self) -> dict[int, pa.Array]:
+        """Return the columns that came as text, whether or not they stay so."""
+        parsed = dict(zip(self.parsed.columns, self.parsed.rows.columns, strict=True)) if self.parsed else {}
+        return {column: array for column, array in (parsed | self.columns).items() if array.type == pa.string()}
 
     def text(self, column: int, row: int) -> str:
         return self.columns[column].slice(row, 1).cast(pa.string())[0].as_py() or ""

@@ -1,6 +1,9 @@
 """Words the messages about types: why a column is text, how odd spellings were read, and why a cell does not fit."""
 
-from collections.abc import Callable, Iterator
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from csv2wds.errors import format_names, shell_word, type_flag
@@ -10,6 +13,8 @@ from csv2wds.ingest.options import CsvOptions
 from csv2wds.types import ANY_TIMESTAMP, BOOL, DATE, FLOAT64, INT64, STRING, ColumnType, FloatType
 
 _COLUMNS_IN_FULL = 3  # This many columns get a whole notice on each topic. The rest are only named.
+_COMMENT = re.compile(r"#(?![A-Z/]+[0!?A]*(?:\W|$)|[0-9a-fA-F]+\b)|//|% |-- ")  # not #N/A, #12 or #ff0000
+_DATE = re.compile(r"\s*\d\d?([-/. ])(\d\d?|[A-Za-z]{3})([-/. ])(\d{4}|\d\d)")
 _Diagnostic = tuple[str, ExampleCell, str]  # a topic, the cell that shows it, and what to say
 
 
@@ -24,6 +29,9 @@ def type_notices(inferred: InferredSchema, options: CsvOptions) -> dict[str, str
             found = None if column in inferred.fixed else next(_why_text(cells, options), None)
         if found:
             topics.setdefault(found[0], []).append((name, *found[1:]))
+        if inferred.types[column].family == "text" and (cell := inferred.evidence.escaped_nulls.get(column)):
+            message = "is text, and keeps \\N as text. Pass --null '\\N' if that means a missing value."
+            topics.setdefault("escaped null", []).append((name, cell, message))
     messages = {}
     for topic, columns in topics.items():
         for name, cell, message in columns[:_COLUMNS_IN_FULL]:
@@ -31,6 +39,19 @@ def type_notices(inferred: InferredSchema, options: CsvOptions) -> dict[str, str
         if others := [name for name, _, _ in columns[_COLUMNS_IN_FULL:]]:
             messages[topic] = f"The same applies to column{'s' * (len(others) > 1)} {format_names(others)}."
     return messages
+
+
+def comment_flag(line: str) -> str | None:
+    """Return the flag that skips lines like this one, if it looks like a comment."""
+    found = _COMMENT.match(line)
+    return found and f"--comment {shell_word(found[0].strip())}"
+
+
+def names_argument(names: Sequence[str]) -> str:
+    """Spell the argument of a flag that takes a list of columns."""
+    text = io.StringIO()
+    csv.writer(text).writerow(names)
+    return shell_word(text.getvalue().removesuffix("\r\n"))
 
 
 def explain_misfit(
@@ -41,7 +62,7 @@ def explain_misfit(
     a_type = f"{'an' if type.name.startswith('i') else 'a'} {type}"
     ambiguous, reason = f"{subject} cannot be read as {a_type} with certainty", f"{subject} is not {a_type}"
     if notation == Trait.TIME and traits & Trait.ORDERED:
-        return ambiguous, "Pass --date-format, as in '%d/%m/%Y' or '%m/%d/%Y'"
+        return ambiguous, f"Pass {_date_format_flags(cell)}"
     if notation & Trait.NUMBER and traits & Trait.NUMBER and (notation == Trait.NUMBER or not traits & notation):
         return ambiguous, "Pass --decimal to give the decimal mark"
     if notation & Trait.TIME and traits & Trait.ORDERED and not traits & notation:
@@ -87,11 +108,11 @@ def _why_text(cells: _ColumnSummary, options: CsvOptions) -> Iterator[_Diagnosti
         integers, floats, text = (type_flag(name, type) for type in (INT64, FLOAT64, STRING))
         advice = f"Pass {integers} or {floats} to store numbers, or {text} to confirm."
         yield "identifier", cell, f"is text, because {_shown(cell)} looks like an identifier. {advice}"
-    for nearly, what, advice in (
-        (Trait.NEARLY_DATE, Trait.TIME, "Pass --date-format, as in '%d/%m/%y', to store dates."),
-        (Trait.NEARLY_NUMBER, Trait.NUMBER, "To store numbers, write them without units, symbols or brackets."),
-    ):
+    for nearly, what in ((Trait.NEARLY_DATE, Trait.TIME), (Trait.NEARLY_NUMBER, Trait.NUMBER)):
         if 2 * cells.count(nearly) > total and cells.count(nearly | what) == total and (cell := cells.having(nearly)):
+            advice = "To store numbers, write them without units, symbols or brackets."
+            if what == Trait.TIME:
+                advice = f"Pass {_date_format_flags(cell.text)} to store dates."
             yield f"nearly {what}", cell, f"is text, because {_shown(cell)} cannot be read with certainty. {advice}"
     for bits, description, type in (
         (Trait.NUMBER, "a number", FLOAT64 if cells.seen & Trait.FRACTION[Trait.NUMBER] else INT64),
@@ -103,6 +124,8 @@ def _why_text(cells: _ColumnSummary, options: CsvOptions) -> Iterator[_Diagnosti
         if stray and 2 * similar >= total and cells.count(bits):
             is_whole = len(stray.text) < EXAMPLE_CHARACTERS
             null = f"--null {shell_word(stray.text)} if that means a missing value, or " if is_whole else ""
+            if comment := comment_flag(stray.text):
+                null = f"{comment} if it starts a comment, {null or 'or '}"
             advice = f"Pass {null}{type_flag(name, type)} --on-bad-rows quarantine to set such rows aside."
             yield "stray", stray, f"is text, because {_shown(stray)} is not {description}. {advice}"
     if times == total:
@@ -118,12 +141,12 @@ def _why_not_times(cells: _ColumnSummary) -> Iterator[_Diagnostic]:
     if (fine := cells.having(Trait.NANOSECONDS)) and (distant := cells.having(Trait.DISTANT)):
         reason = f"{_shown(fine)} needs nanoseconds, which cannot reach {_shown(distant)}"
         yield "reach", max(fine, distant), f"is text, because {reason}. Pass --null if that date means a missing value."
-    advice = "Pass --date-format, as in '%d/%m/%Y' or '%m/%d/%Y'."
     day = cells.first(lambda traits: traits & Trait.TIME == Trait.DAY_FIRST)
     if day and (month := cells.first(lambda traits: traits & Trait.TIME == Trait.MONTH_FIRST)):
         reason = f"{_shown(day)} has the day first and {_shown(month)} the month"
-        yield "orders", max(day, month), f"is text, because {reason}. {advice}"
+        yield "orders", max(day, month), f"is text, because {reason}. Pass {_date_format_flags(day.text)} to say which."
     if cell := cells.having(Trait.SWAPPABLE):
+        advice = f"Pass {_date_format_flags(cell.text)} to say which."
         yield "order", cell, f"is text, because {_shown(cell)} may have the day or the month first. {advice}"
 
 
@@ -168,6 +191,15 @@ def _how_read(cells: _ColumnSummary, notation_of: Callable[[str], int], options:
             if ambiguous and (cell := in_group.having(Trait.HAS_POINT)):
                 advice = "If the point marks thousands, pass --thousands '.'."
                 yield "point", cell, f"is read with a decimal point, as in {_shown(cell)}. {advice}"
+
+
+def _date_format_flags(cell: str) -> str:
+    """Return the flags that read a date like this one, with the day first or with the month first."""
+    found = _DATE.match(cell)
+    first, month, second, year = found.groups() if found else ("/", "01", "/", "2000")
+    end = second + ("%Y" if len(year) == 4 else "%y")
+    formats = [f"%d{first}%m{end}", f"%m{first}%d{end}"] if month.isdigit() else [f"%d{first}%b{end}"]
+    return " or ".join(f"--date-format '{format}'" for format in formats)
 
 
 def _shown(cell: ExampleCell) -> str:

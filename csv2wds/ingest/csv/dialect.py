@@ -9,13 +9,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import islice
 
+from csv2wds.errors import escape, shell_word
 from csv2wds.ingest.csv.text import line_end
 from csv2wds.ingest.filenames import Format
+from csv2wds.ingest.options import WHITESPACE
 from csv2wds.kernels.parse import end_of_valid_rows
 
 COLUMN_LIMIT = 100_000
+ESCAPED_NULL = b"\\N"  # a missing value, as databases write it
 OPEN_QUOTE = "a quote is not closed at the end of its cell"
-_DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space"}
+_DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space", WHITESPACE: WHITESPACE}
 _END = rb"(?:\r\n?+|\n)"
 _QUOTING_TRIAL_BYTES = 1 << 16
 
@@ -24,11 +27,12 @@ _QUOTING_TRIAL_BYTES = 1 << 16
 class Dialect:
     """The characters that separate, quote and escape cells."""
 
-    delimiter: str = ","
+    delimiter: str = ","  # one character or several, or WHITESPACE
     quote: str = '"'  # empty where quotes are plain text
     escape: str = ""
     padded_quotes: bool = False  # spaces may stand round a quoted cell
     quoting_unknown: bool = False  # whether quotes are plain text is decided at the first cell that starts with one
+    comment: str = ""  # A line that starts with this is no row, unless it is inside a quoted cell.
 
     @cached_property
     def grammar(self) -> "Grammar":
@@ -37,6 +41,11 @@ class Dialect:
     @property
     def delimiter_name(self) -> str:
         return _DELIMITER_NAMES.get(self.delimiter, repr(self.delimiter))
+
+    @property
+    def blank(self) -> bytes:
+        """The bytes of which a row with no value may be made."""
+        return b" \t\r\n" + (b"" if self.delimiter == WHITESPACE else self.delimiter.encode())
 
     def describe(self) -> str:
         words = [f"{self.delimiter_name}-separated"]
@@ -57,7 +66,7 @@ class Dialect:
         return max(data.rfind(b"\n", 0, quote), data.rfind(b"\r", 0, quote)) + 1
 
     def with_quoting_decided(self, data: bytes, width: int, *, complete: bool) -> "Dialect":
-        """Decide whether a tab-separated file uses quoting, from the lines that begin at `first_quoted_line`.
+        """Decide whether a file uses quoting, from the lines that begin at `first_quoted_line`.
 
         `complete` says that `data` reaches the end of the file.
         """
@@ -65,15 +74,24 @@ class Dialect:
         if len(data) > _QUOTING_TRIAL_BYTES:
             end = line_end(data, _QUOTING_TRIAL_BYTES)
             data, complete = data[:end], complete and end == len(data)
-        lines = [line for line in data.splitlines() if line.strip()]
+        lines = [line for line in data.splitlines() if line.strip() and not self.is_comment(line)]
         if any(line.count(self.delimiter.encode()) != width - 1 for line in lines):
             return quoted
         end = quoted.grammar.end_of_valid_rows(data)
         if end < len(data) and (complete or len(lines) > 1 or not quoted.grammar.is_unfinished(data, end)):
             # The lines are rows as they stand. Only a quote that opens on the last of them may yet be closed.
             return quoted if not complete and line_end(data, end) == len(data) else plain
-        rows = sum(bool(row[0].strip()) for row in quoted.grammar.row.finditer(data, 0, end))
+        found = (row[0] for row in quoted.grammar.row.finditer(data, 0, end))
+        rows = sum(bool(row.strip()) and not self.is_comment(row) for row in found)
         return plain if end == len(data) and rows < len(lines) and width > 1 else quoted
+
+    def is_comment(self, data: bytes, start: int = 0) -> bool:
+        return bool(self.comment) and data.startswith(self.comment.encode(), start)
+
+
+def delimiter_flag(delimiter: str) -> str:
+    """Return the flag of `csv2wds convert` that gives this delimiter."""
+    return f"--delimiter {_DELIMITER_NAMES.get(delimiter) or shell_word(escape(delimiter))}"
 
 
 @dataclass(frozen=True)
@@ -102,35 +120,59 @@ class Grammar:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         delimiter, quote, escape = (re.escape(c.encode()) for c in (dialect.delimiter, dialect.quote, dialect.escape))
+        first, margin = re.escape(dialect.delimiter[0].encode()), b""  # A margin may start and end a line.
+        if dialect.delimiter == WHITESPACE:
+            delimiter, first, margin = rb"[ \t]++(?![\r\n])", rb" \t", rb"[ \t]*+"
         self._delimiter = delimiter
         space = b" *+" if dialect.padded_quotes else b""
         escaped = b"|%s." % escape if escape else b""
-        bare = _repeated(rb"[^%s%s\r\n]++%s" % (delimiter, escape, escaped)) if escape else rb"[^%s\r\n]*+" % delimiter
+        others = escaped + (b"|(?!%s)%s" % (delimiter, first) if delimiter != first and not margin else b"")
+        bare = _repeated(rb"[^%s%s\r\n]++%s" % (first, escape, others)) if others else rb"[^%s\r\n]*+" % first
         plain = b"[^%s%s]*+" % (quote, escape)
         opened = quote + plain + _repeated(b"(?:%s%s)%s" % (quote * 2, escaped, plain)) if quote else b"(?!)"
         quoted = space + opened + quote + space
         self._cell = b"(?:%s|(?!%s%s)%s)" % (quoted, space, quote, bare) if quote else bare
-        self._row = self._cell + _repeated(delimiter + self._cell) + _END
+        self._row = margin + self._cell + _repeated(delimiter + self._cell) + margin + _END
+        comment = rb"%s[^\r\n]*+%s" % (re.escape(dialect.comment.encode()), _END) if dialect.comment else b"(?!)"
+        line = b"(?>%s|%s)" % (comment, self._row) if dialect.comment else self._row
         self._specials = [c.encode() for c in (dialect.quote, dialect.escape) if c]
         self._pairs_in_bare = re.compile(b"%s(.)" % (escape or b"(?!)"), re.DOTALL)
         self._pairs_in_quoted = re.compile(b"[%s](.)" % (quote + escape or b'"'), re.DOTALL)
         self._pieces = re.compile(
             b"(?>%s%s|.){1,65536}+" % (quote * 2 or b"(?!)", escaped), re.DOTALL
         )  # no pair is cut
-        self.cell = re.compile(b"(%s)(.)" % self._cell, re.DOTALL)  # and the byte after it
-        self.row = re.compile(self._row, re.DOTALL)
-        self._rows = re.compile(_repeated(self._row), re.DOTALL)
-        self._leading_cells = re.compile(_repeated(self._cell + delimiter), re.DOTALL)
+        # With what follows it, which is a delimiter or the first byte of a line break.
+        self.cell = re.compile(b"%s(%s)(%s|%s.)" % (margin, self._cell, delimiter, margin), re.DOTALL)
+        self.row = re.compile(line, re.DOTALL)  # or a comment
+        self._rows = re.compile(_repeated(line), re.DOTALL)
+        self._leading_cells = re.compile(margin + _repeated(self._cell + delimiter), re.DOTALL)
+        self._not_comment, self._comment = b"(?!%s)%s" % (comment, self._row), comment
         self._unfinished = re.compile(rb"(?:%s%s|%s)\Z" % (space, opened, bare), re.DOTALL)
-        self._padded = re.compile(rb"(?<![^%s\r\n]) *+(%s%s) *+" % (delimiter, opened, quote), re.DOTALL)
+        self._padded = re.compile(rb"(?<![^%s\r\n]) *+(%s%s) *+" % (first, opened, quote), re.DOTALL)
+
+    @cached_property
+    def rows_and_comments(self) -> re.Pattern[bytes]:
+        """Matches some valid rows, and the comments after them."""
+        return re.compile(b"(%s)(%s)" % (_repeated(self._not_comment), _repeated(self._comment)), re.DOTALL)
+
+    @cached_property
+    def up_to_delimiter(self) -> re.Pattern[bytes]:
+        """Matches valid rows up to their next delimiter, or to their end. A margin counts as a delimiter."""
+        delimiter = rb"[ \t]++" if self._dialect.delimiter == WHITESPACE else self._delimiter
+        return re.compile(rb"(?!\Z)(%s%s)(?:%s|\Z)" % (self._cell, _repeated(_END + self._cell), delimiter), re.DOTALL)
+
+    def is_literal(self, data: bytes) -> bool:
+        """Tell whether `data` has no quote and no escape, so that every delimiter and line break in it is one."""
+        return not any(special in data for special in self._specials)
 
     def end_of_valid_rows(self, data: bytes, start: int = 0) -> int:
         """Return the offset at which the whole, valid rows that begin at `start` end."""
-        if not start and not any(special in data for special in self._specials):
+        if not start and self.is_literal(data):
             return len(data)
         dialect = self._dialect
-        # Searching for an escape from every `start` would take quadratic time.
-        is_plain = not dialect.padded_quotes and not (dialect.escape and (start or dialect.escape.encode() in data))
+        # Searching for an escape or a comment from every `start` would take quadratic time.
+        has_marks = any(mark and (start or mark.encode() in data) for mark in (dialect.escape, dialect.comment))
+        is_plain = len(dialect.delimiter) == 1 and not dialect.padded_quotes and not has_marks
         if is_plain and (end := end_of_valid_rows(data, start, dialect.delimiter, dialect.quote)) is not None:
             return end
         return _match_end(self._rows, data, start)
@@ -145,26 +187,42 @@ class Grammar:
 
     def cells(self, row: bytes) -> list[bytes]:
         """Split a valid row, up to just past the limit of columns. This is slow, and meant for a few rows only."""
-        if not any(special in row for special in self._specials):
-            return row.rstrip(b"\r\n").split(self._dialect.delimiter.encode(), COLUMN_LIMIT)
-        cells, quote, escape = [], self._dialect.quote.encode(), self._dialect.escape.encode()
+        return self.split(row) if self.is_literal(row) else list(map(self.unquote, self.cells_as_written(row)))
+
+    def split(self, line: bytes) -> list[bytes]:
+        """Split a line at every delimiter, as if it had no quotes."""
+        if self._dialect.delimiter == WHITESPACE:
+            return re.split(rb"[ \t]++", line.strip(b" \t\r\n"), maxsplit=COLUMN_LIMIT)
+        return line.rstrip(b"\r\n").split(self._dialect.delimiter.encode(), COLUMN_LIMIT)
+
+    def cells_as_written(self, row: bytes) -> list[bytes]:
+        """As `cells`, but with their quotes and escapes."""
+        cells = []
         for cell, following in map(re.Match.groups, islice(self.cell.finditer(row), COLUMN_LIMIT + 1)):
-            inner = cell.strip(b" ") if self._dialect.padded_quotes else cell
-            quoted = quote and inner.startswith(quote)
-            cell = inner[1:-1] if quoted else cell
-            if escape and escape in cell:
-                pairs = self._pairs_in_quoted if quoted else self._pairs_in_bare
-                # Splitting takes an object for each pair, so it gets a piece at a time.
-                cell = b"".join(b"".join(pairs.split(piece)) for piece in self._pieces.findall(cell))
-            elif quoted:
-                cell = cell.replace(quote * 2, quote)
             cells.append(cell)
-            if following in b"\r\n":
+            if following.endswith((b"\r", b"\n")):
                 break
         return cells
 
+    def unquote(self, cell: bytes) -> bytes:
+        """Return the text of a cell. An escaped missing value is left as it is."""
+        quote, escape = self._dialect.quote.encode(), self._dialect.escape.encode()
+        if cell == ESCAPED_NULL:
+            return cell
+        inner = cell.strip(b" ") if self._dialect.padded_quotes else cell
+        quoted = quote and inner.startswith(quote)
+        cell = inner[1:-1] if quoted else cell
+        if escape and escape in cell:
+            pairs = self._pairs_in_quoted if quoted else self._pairs_in_bare
+            # Splitting takes an object for each pair, so it gets a piece at a time.
+            return b"".join(b"".join(pairs.split(piece)) for piece in self._pieces.findall(cell))
+        return cell.replace(quote * 2, quote) if quoted else cell
+
     def row_classifier(self, width: int, padding: int) -> re.Pattern[bytes]:
-        """Compile a pattern that matches a valid row as `good` or `bad` by its width, or empty rows as `empty`."""
+        """Compile a pattern that matches a valid row as `good` or `bad` by its width, or empty rows as `empty`.
+
+        The delimiter must be one character.
+        """
         delimiter, cell, quotes = self._delimiter, self._cell, re.escape(self._dialect.quote.encode() * 2)
         spaces = b"" if self._dialect.delimiter == " " else b" *+"
         good = b"%s(?>%s%s){%d}+" % (cell, delimiter, cell, width - 1)

@@ -101,6 +101,7 @@ class Evidence:
     """The evidence for all columns. It can be gathered in any order, and does not grow with the input."""
 
     columns: dict[int, dict[FileGroup, TraitCounts]] = field(default_factory=dict)
+    escaped_nulls: dict[int, ExampleCell] = field(default_factory=dict)  # the first \N of each column that has one
 
     @classmethod
     def merged(cls, parts: Iterable["Evidence"]) -> "Evidence":
@@ -117,7 +118,9 @@ class Evidence:
 
     def update(self, other: "Evidence", ignored: Collection[int] = ()) -> bool:
         """Add `other`, but for the `ignored` columns. Return whether it had a cell with traits not seen before."""
-        is_new = False
+        is_new = not other.escaped_nulls.keys() <= self.escaped_nulls.keys()
+        for column, cell in other.escaped_nulls.items():
+            self.escaped_nulls[column] = min(cell, self.escaped_nulls.get(column, cell))
         for column, groups in other.columns.items():
             if column not in ignored:
                 for group, theirs in groups.items():

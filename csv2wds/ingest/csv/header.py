@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from csv2wds.errors import format_names
 from csv2wds.ingest.columns import match_key
+from csv2wds.ingest.csv.dialect import Dialect
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.kernels.parse import MISSING_MARKERS
 
+# In a tie the first wins, since commas are common inside the cells of other dialects.
+USUAL_DELIMITERS = "\x01\t;,|"
 # Looser than the rules for types: this only asks whether a cell looks more like data than like a name.
 _VALUE = re.compile(
     rb"\s*+(?:[+-]?+(?:\d[\d.,']*+|\.\d++)(?:[eE][+-]?\d++)?+"
@@ -21,7 +24,8 @@ _VALUE = re.compile(
     rb"(?:[T ][\d:.,+ -]++[A-Z]{0,3})?)\s*+"
 )
 _YEAR = re.compile(rb"\s*(?:19|20)\d\d\s*")
-_MISSING = frozenset(marker.encode() for marker in MISSING_MARKERS)
+_COMMA_NUMBER = re.compile(rb"\s*+(?:[+-]?\d[\d.]*+(?:,\d+|(?:,\d{3})+(?:\.\d+)?)?)?\s*+")
+_MISSING = frozenset(marker.encode() for marker in (*MISSING_MARKERS, "-", "--", "."))
 _ROWS_COMPARED = 20
 
 
@@ -35,12 +39,14 @@ class SplitLine(NamedTuple):
     extent: int  # cells up to the last of those
     comment: bool
     valid: bool  # its quotes are in order
+    quoted: bool  # it starts with a quote
 
     @classmethod
     def of(cls, data: bytes, start: int, end: int, cells: list[bytes], *, valid: bool = True) -> "SplitLine":
         filled = list(map(bool, map(bytes.strip, cells)))
         extent = len(filled) - filled[::-1].index(True) if True in filled else 0
-        return cls(start, end, cells, sum(filled), extent, data.startswith((b"#", b"//", b"```"), start), valid)
+        comment, quoted = data.startswith((b"#", b"//", b"```"), start), data.startswith((b'"', b"'"), start)
+        return cls(start, end, cells, sum(filled), extent, comment, valid, quoted)
 
 
 def is_value(cell: bytes) -> bool:
@@ -48,7 +54,17 @@ def is_value(cell: bytes) -> bool:
     return bool(_VALUE.fullmatch(cell))
 
 
-def table_start(lines: Sequence[SplitLine], options: CsvOptions) -> int:
+def is_text(cell: bytes) -> bool:
+    """Tell whether a cell looks like neither a value, nor a boolean, nor a missing one."""
+    return not is_value(cell) and cell.strip() not in _MISSING and cell.strip().lower() not in (b"true", b"false")
+
+
+def are_comma_numbers(lines: Sequence[bytes]) -> bool:
+    """Tell whether each line is one number, in which any comma marks decimals or thousands."""
+    return b"," in b"".join(lines) and all(map(_COMMA_NUMBER.fullmatch, lines))
+
+
+def table_start(lines: Sequence[SplitLine], dialect: Dialect, options: CsvOptions) -> int:
     """Return the index of the header, or of the first row where there is none."""
     if _first_line_is_forced(lines, options):
         return 0
@@ -64,10 +80,39 @@ def table_start(lines: Sequence[SplitLine], options: CsvOptions) -> int:
     if width == 2 and options.header is None and (after := _header_below_details(lines, filled)):
         return after
     found = next((index for index in filled[:-1] if not _may_be_title(lines[index], width, options)), filled[0])
+    rows = [lines[index] for index in filled if index >= found]
+    found -= found - 1 in filled and lacks_first_name(lines[found - 1], rows, dialect, options)
     above = [lines[index] for index in filled if index < found]
     below = [lines[index] for index in filled if index > found]
-    titled = above and _are_titles(above, lines[found], below, set_apart=not lines[found - 1].filled)
+    titled = above and _are_titles(above, lines[found], below, dialect, set_apart=not lines[found - 1].filled)
     return found if titled else filled[0]
+
+
+def lacks_first_name(top: SplitLine, below: Sequence[SplitLine], dialect: Dialect, options: CsvOptions) -> bool:
+    """Tell whether `top` is a header that leaves out the first column, as R does for the names of its rows."""
+    width = len(top.cells)
+    if options.header is False or not may_lack_first_name(top, below) or all(row.extent <= width for row in below):
+        return False
+    if any(map(is_value, top.cells)) and not (options.header or _counts_by_one(top)):
+        return False
+    first, rest = below[0], below[1:]
+    has_values = any(map(is_value, first.cells))
+    if _names_over_values(first, rest) or (has_values and _years_over_others(first, rest)):
+        return False  # It is a title, and the next line is the header.
+    if top.quoted and all(row.quoted for row in below):
+        return width > 1 or has_values or b" " not in top.cells[0]
+    # With no quotes, the extra cell may come from a separator inside text, as in `Houston,TX`.
+    later = zip(*(row.cells[1:50] for row in below[:_ROWS_COMPARED]), strict=False)
+    return width > 1 and bool(rest) and (dialect.delimiter == "\t" or any(map(_mostly_values, later)))
+
+
+def may_lack_first_name(top: SplitLine, below: Sequence[SplitLine]) -> bool:
+    """Tell whether the rows have one cell more than `top`, and a first cell that tells them apart."""
+    width = len(top.cells)
+    if not top.valid or top.filled < width or not below or any(len(row.cells) == width for row in below):
+        return False
+    keys = [row.cells[0].strip() for row in below if len(row.cells) == width + 1]
+    return 10 * len(keys) >= 9 * len(below) and len(set(keys) - {b""}) == len(keys)
 
 
 def is_header(top: SplitLine, below: Sequence[SplitLine], options: CsvOptions) -> tuple[bool, str | None]:
@@ -83,13 +128,18 @@ def is_header(top: SplitLine, below: Sequence[SplitLine], options: CsvOptions) -
             return False, f"the first line ({shown}) is read as a row. If it is a header, pass --header."
         return False, None
     values, has_names = sum(map(is_value, top.cells)), _names_over_values(top, below)
-    if (not values and (has_names or not _marker_over_values(top, below))) or (has_names and 2 * values < top.filled):
-        return True, None
-    if has_names or _counts_by_one(top) or _years_over_others(top, below) or not _values_over_values(top, below):
-        return True, f"the first line ({shown}) is read as a header. If it is a row, pass --no-header."
+    in_doubt = True, f"the first line ({shown}) is read as a header. If it is a row, pass --no-header."
+    if has_names:
+        return (True, None) if 2 * values < top.filled else in_doubt
+    if values and not (_counts_by_one(top) or _years_over_others(top, below)) and _values_over_values(top, below):
+        reason = "holds numbers or dates"
+    elif not values and _usual_values(top, below):
+        reason = "holds values that recur below it"
+    else:
+        return in_doubt if values or _marker_over_values(top, below) or _recurs(top, below) else (True, None)
     return False, (
-        f"no header, since the first line ({shown}) holds numbers or dates. Columns are named column_1 and so on; "
-        "pass --names to name them, or --header if that line is one."
+        f"no header, since the first line ({shown}) {reason}. Columns are named column_1 and so on; "
+        "pass --names to name them, --no-header to confirm, or --header if that line is one."
     )
 
 
@@ -130,7 +180,9 @@ def _header_below_details(lines: Sequence[SplitLine], filled: Sequence[int]) -> 
     return top if len(keys) > 1 and firsts and not any(map(is_value, keys)) and all(map(is_value, firsts)) else None
 
 
-def _are_titles(above: Sequence[SplitLine], top: SplitLine, below: Sequence[SplitLine], *, set_apart: bool) -> bool:
+def _are_titles(
+    above: Sequence[SplitLine], top: SplitLine, below: Sequence[SplitLine], dialect: Dialect, *, set_apart: bool
+) -> bool:
     """Tell whether the lines `above` are titles. If not, the first is a header that the rows do not fit."""
     if any(line.filled == top.extent > 1 and not line.comment for line in above):
         return False
@@ -140,8 +192,18 @@ def _are_titles(above: Sequence[SplitLine], top: SplitLine, below: Sequence[Spli
     if not all(line.filled == 1 or line.comment for line in above):
         return False
     # One word is more likely the header of one column, whose cells hold separators.
-    phrases = all(len(line.cells) != len(top.cells) for line in above) and b" " in above[0].cells[0].strip()
-    return set_apart or (has_names and phrases)
+    differ = all(len(line.cells) != len(top.cells) for line in above)
+    phrases = differ and b" " in above[0].cells[0].strip()
+    if set_apart or (has_names and phrases):
+        return True
+    rows = [dialect.delimiter.encode().join(row.cells) for row in (top, *below[:_ROWS_COMPARED])]
+    if not differ or are_comma_numbers(rows):
+        return False
+    # No header holds a separator that its rows lack, and no column of its own holds commas without quotes.
+    titles = b"".join(cell for line in above for cell in line.cells)
+    if separators := set(USUAL_DELIMITERS.encode()) & set(titles):
+        return separators.isdisjoint(b"".join(rows))
+    return phrases and dialect.delimiter == "," and (top.extent > 2 or all(map(is_value, top.cells)))
 
 
 def _is_comment(lines: Sequence[SplitLine], index: int, width: int, options: CsvOptions) -> bool:
@@ -192,6 +254,32 @@ def _marker_over_values(top: SplitLine, below: Sequence[SplitLine]) -> bool:
     marked = [position for position, cell in enumerate(top.cells[:500]) if cell.strip() and cell.strip() in _MISSING]
     rows = [row.cells for row in below[:_ROWS_COMPARED] if len(row.cells) >= top.extent]
     return any(_mostly_values([row[position] for row in rows]) for position in marked)
+
+
+def _other_rows(top: SplitLine, below: Sequence[SplitLine]) -> list[tuple[bytes, list[bytes]]]:
+    """As `_columns_below`, for all rows but those that repeat `top`, as a header does where files were joined."""
+    rows = [row.cells for row in below if len(row.cells) == len(top.cells)]
+    rows = [cells for cells in rows if cells != top.cells or len(cells) == 1]
+    columns = ((cell.strip(), [row[index].strip() for row in rows]) for index, cell in enumerate(top.cells[:500]))
+    return [(cell, [each for each in under if each]) for cell, under in columns if cell not in _MISSING]
+
+
+def _recurs(top: SplitLine, below: Sequence[SplitLine]) -> bool:
+    return any(cell in under for cell, under in _other_rows(top, below))
+
+
+def _usual_values(top: SplitLine, below: Sequence[SplitLine]) -> bool:
+    """Tell whether more cells of `top` are among the usual values of their columns than stand out from them."""
+    votes = 0
+    for cell, under in _other_rows(top, below):
+        if count := under.count(cell):
+            # Where all cells are the same, they may well have given the column its name.
+            votes += 2 <= count < len(under) <= 20 * count
+        elif under:
+            few_values = 4 * len(set(under)) <= len(under)
+            one_word_over_phrases = b" " not in cell and 5 * sum(b" " in each for each in under) >= 4 * len(under)
+            votes -= few_values or one_word_over_phrases
+    return votes > 0
 
 
 def _values_over_values(top: SplitLine, below: Sequence[SplitLine]) -> bool:

@@ -148,6 +148,8 @@ def refuse_other_formats(head: bytes, name: str, *, surely_csv: bool) -> None:
     if head.startswith((b"[", b"{")) and _is_json(head):
         raise Error(f"{name}: this is JSON, not CSV. Export the data as CSV.")
     start = head[:4096]
+    if all(b"\x01" in line for line in start.splitlines()[:2]):
+        start = start.translate(None, b"\x02\x03")  # Hive puts these between the items of lists and maps.
     if len(start) - len(start.translate(None, _CONTROLS)) > 2 + len(start) / 50 or start.startswith(b"\0"):
         raise Error(f"{name}: this is binary data, not CSV. If it is text, pass --encoding and --delimiter.")
 

@@ -118,7 +118,7 @@ def proven_notations(inferred: InferredSchema) -> Iterator[tuple[int, FileGroup,
                 has_mark = counts.seen & (Trait.HAS_POINT | Trait.HAS_COMMA)
                 mark = inferred.notation(index, group) if has_mark else marks.get(group, 0)
                 # Among commas, and in files that are not CSV, a point goes without saying.
-                obvious = len(group) > 1 or (group == "," and not counts.seen & Trait.HAS_COMMA)
+                obvious = group in ("jsonl", "parquet") or (group == "," and not counts.seen & Trait.HAS_COMMA)
                 if mark == Trait.COMMA or (mark == Trait.POINT and not obvious):
                     yield index, group, mark
 

@@ -10,11 +10,11 @@ from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask, matches
 from csv2wds.ingest.csv.dates import parse_instants
 from csv2wds.ingest.csv.evidence import Trait
+from csv2wds.ingest.csv.missing import SPACES, is_marker
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.kernels.parse import DAY_SECONDS, EXACT_IN_FLOAT, FALSE, MISSING_MARKERS, TRUE
 from csv2wds.types import BOOL, DATE, ColumnType, FloatType
 
-_SPACES = " \t\u00a0"
 _SIGN = "[-+\u2212]?"
 _GAPS = "'\u2019\u00a0\u202f\u2009 "  # Between thousands these can mean nothing else.
 _SHORT_INTEGER = r"-?(?:0|[1-9]\d{0,14})"
@@ -44,7 +44,7 @@ def classify(columns: Sequence[pa.Array], options: CsvOptions, *, point_is_decim
 
 def with_loose_booleans(cells: pa.Array, traits: Ints) -> Ints:
     """Return the traits for a column that the user calls boolean, in which `1` and `yes` count too."""
-    loose = arrays.present(BOOL.parse(pc.utf8_trim(cells, _SPACES))) & (traits & Trait.VALUE > 0)
+    loose = arrays.present(BOOL.parse(pc.utf8_trim(cells, SPACES))) & (traits & Trait.VALUE > 0)
     return np.where(loose & (traits & Trait.BOOLEAN == 0), Trait.BOOLEAN | Trait.VALUE | Trait.UNUSUAL, traits)
 
 
@@ -58,7 +58,7 @@ def parse_cells(
     """
     ambiguous = {Trait.NUMBER: Trait.HAS_POINT | Trait.HAS_COMMA, Trait.TIME: Trait.SWAPPABLE}.get(notation, 0)
     usable = (traits & (notation | Trait.VALUE) == notation | Trait.VALUE) & (traits & ambiguous == 0)
-    cells = pc.utf8_trim(cells, _SPACES)
+    cells = pc.utf8_trim(cells, SPACES)
     if type.family == "bool":
         return arrays.only(type.parse(cells), usable)
     if type.family == "temporal":
@@ -108,7 +108,7 @@ def _parse_times(
 
 
 def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
-    cells = pc.utf8_trim(spellings, _SPACES)
+    cells = pc.utf8_trim(spellings, SPACES)
     found = _number_traits(cells, options.thousands)
     # Under a format such as %Y%m%d, a cell can be both a number and a date.
     rest = np.arange(len(cells)) if options.date_format else np.flatnonzero(found == 0)
@@ -124,9 +124,9 @@ def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
         | matches(words, _NEARLY_DATE) * Trait.NEARLY_DATE
     )
     found |= Trait.VALUE
-    found[arrays.among(cells, MISSING_MARKERS + options.markers) | ~arrays.present(cells)] = Trait.MISSING
+    found[arrays.among(cells, MISSING_MARKERS) | ~arrays.present(cells)] = Trait.MISSING
     if options.markers:
-        found[arrays.among(spellings, options.markers)] = Trait.MISSING
+        found[is_marker(spellings, options.markers)] = Trait.MISSING
     return found
 
 

@@ -74,7 +74,7 @@ def test_flags_overrule_what_would_be_found(read_text, text, options, columns):
     assert read_text(text, **options).columns == columns
 
 
-@pytest.mark.parametrize("first", ["1,2,3", "-,1,5"])
+@pytest.mark.parametrize("first", ["1,2,3", "x,1,5"])
 def test_a_header_that_might_be_a_row_gets_a_notice(read_text, first):
     assert "--no-header" in read_text(f"{first}\n4,6,8\n").said
 
