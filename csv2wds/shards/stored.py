@@ -69,7 +69,8 @@ class StoredDataset:
             while True:
                 try:
                     return cls(store, manifest, Index.read(session, manifest))
-                except MissingFile:  # A commit between our two reads deletes the old index.
+                except MissingFile:  # A commit has deleted the old index: between our reads, or behind a cache.
+                    session.forget(manifests.NAME)
                     before, manifest = manifest, _read_manifest(session)
                     if manifest == before:
                         raise

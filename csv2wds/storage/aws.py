@@ -1,31 +1,62 @@
 """Setting up boto3, which finds the keys and the endpoint, signs our reads, and makes all other S3 requests."""
 
+import logging
 import os
+import ssl
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 from urllib.parse import quote, urlsplit
 
 import boto3
 import botocore.session
-from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.httpsession import get_cert_path
 from botocore.loaders import create_loader
 
-from csv2wds.errors import Error
-from csv2wds.storage.connections import without_library_logs
+from csv2wds.errors import Error, UsageError, format_names
 from csv2wds.storage.options import StorageOptions
 from csv2wds.storage.retry import TransientError
 
-# Range is left out of the signature, so one serves all reads of a shard. It is good for 15 minutes, and boto3
-# renews temporary keys at least 10 minutes before they end.
-_SIGNATURE_SECONDS = 60.0
+# Range is left out of the signature, so one serves all reads of a shard. It must not outlast its keys, and boto3
+# renews those of S3 Express only 45 seconds before they end.
+_SIGNATURE_SECONDS = 30.0
 _FRESH_KEYS_SECONDS = 5.0
 # Parsing boto3's description of S3 is most of the cost of a client. Forked workers inherit it.
 _SERVICE_MODELS = create_loader()
+_GET_CREATED = "request-created.s3.GetObject"  # boto3 signs a request on this event.
+# The arguments of PutObject that say what is written, and not how.
+_OUR_ARGUMENTS = {"Bucket", "Key", "Body", "Metadata", "IfMatch", "IfNoneMatch", "ContentLength", "ContentMD5"}
+
+# At DEBUG level, these modules log signatures, session tokens and headers.
+_LEAKING_LOGGERS = {
+    "urllib3": ("connection", "connectionpool", "poolmanager", "response", "util.retry"),
+    "botocore": ("auth", "awsrequest", "endpoint", "hooks", "httpsession", "parsers"),
+}
+_this_thread = threading.local()
+
+for _package, _modules in _LEAKING_LOGGERS.items():
+    for _module in _modules:
+        logging.getLogger(f"{_package}.{_module}").addFilter(lambda _: not getattr(_this_thread, "muted", False))
+
+
+@contextmanager
+def without_library_logs() -> Iterator[None]:
+    """Silence urllib3 and botocore in this thread during the `with` block. The user's own requests are still logged."""
+    before, _this_thread.muted = getattr(_this_thread, "muted", False), True
+    try:
+        yield
+    finally:
+        _this_thread.muted = before
+
+
+class _Intercepted(Exception):
+    """Carries a request that boto3 has built out of the call that would send it."""
 
 
 class BucketClient:
@@ -33,7 +64,9 @@ class BucketClient:
 
     def __init__(self, bucket: str, options: StorageOptions, region: str | None) -> None:
         self.was_accepted = False  # whether the server has ever accepted these keys
-        self._options = options
+        self._bucket, self._options = bucket, options
+        self._arguments = {"RequestPayer": "requester"} if options.requester_pays else {}
+        self._arguments |= options.s3_additional_kwargs
         try:
             core = botocore.session.get_session()
             session = boto3.Session(
@@ -43,11 +76,20 @@ class BucketClient:
             self._credentials = None if options.anon else session.get_credentials()
             self.has_keys = self._credentials is not None
             self.region = session.region_name or "us-east-1"
-            self.boto = self._new_client(session, signed=self.has_keys)
-            unsigned = self._new_client(session, signed=False) if self.has_keys else self.boto
-            self._base = unsigned.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "_"}).removesuffix("_")
+            self.ca_bundle = options.ca_bundle or core.get_config_variable("ca_bundle") or _default_ca_bundle()
+            self._boto = self._new_client(session)
+            known = self._argument_names("put_object") - _OUR_ARGUMENTS
+            if unknown := [name for name in self._arguments if name not in known]:
+                raise UsageError(
+                    f"storage_options['s3_additional_kwargs']: {format_names(unknown)} cannot be set. Use arguments "
+                    "of boto3's put_object, such as 'ServerSideEncryption', 'SSEKMSKeyId' and 'StorageClass'."
+                )
+            self._model_get = self._unsent_get()
+        except UsageError:
+            raise
         except (BotoCoreError, ClientError, ValueError, OSError) as error:
             raise Error(f"s3://{bucket}: {error}. Check storage_options and your AWS settings.") from None
+        self._base = str(self._model_get.url).removesuffix("_")
         self.host = urlsplit(self._base).netloc.rpartition("@")[2]
         self._signed: dict[str, tuple[str, dict[str, str]]] = {}
         self._made_at, self._signed_at = time.monotonic(), 0.0
@@ -65,25 +107,62 @@ class BucketClient:
         except (BotoCoreError, ClientError, RuntimeError) as error:
             raise TransientError(f"the temporary keys could not be renewed ({type(error).__name__})") from None
 
-    def signed_get(self, key: str) -> tuple[str, dict[str, str]]:
-        """Return the URL and the headers with which to read an object."""
-        with self._lock:
-            now = time.time()  # The monotonic clock stands still while a machine sleeps.
-            if abs(now - self._signed_at) > _SIGNATURE_SECONDS:
-                self._signed, self._signed_at = {}, now
-            if key not in self._signed:
-                url = self._base + quote(key, safe="/~")
-                request = AWSRequest("GET", url)
-                with without_library_logs():
-                    if keys := self.keys():
-                        S3SigV4Auth(keys, "s3", self.region).add_auth(request)
-                self._signed[key] = url, dict(request.headers.items())
-            return self._signed[key]
+    def secrets(self) -> list[str]:
+        """Return what a server's message must not repeat."""
+        keys = (self.keys() or ())[:3]
+        return [
+            str(each)
+            for each in (*keys, *self._options.headers.values(), self._arguments.get("SSECustomerKey"))
+            if each
+        ]
 
-    def _new_client(self, session: boto3.Session, *, signed: bool) -> Any:
+    def call(self, operation: str, **arguments: Any) -> dict[str, Any]:
+        """Call a method of boto3's client on the bucket, adding those of the user's arguments that it takes."""
+        added = {name: value for name, value in self._arguments.items() if name in self._argument_names(operation)}
+        with without_library_logs():
+            answer: dict[str, Any] = getattr(self._boto, operation)(Bucket=self._bucket, **arguments | added)
+        return answer
+
+    def signed_get(self, key: str) -> tuple[str, dict[str, str]]:
+        """Return the URL and the headers with which to read an object. It may raise what `call` does."""
+        now = time.time()  # The monotonic clock stands still while a machine sleeps.
+        if abs(now - self._signed_at) > _SIGNATURE_SECONDS:
+            self._signed, self._signed_at = {}, now
+        if found := (signed := self._signed).get(key):
+            return found
+        with self._lock, without_library_logs():
+            if key not in signed:
+                self.keys()
+                request = AWSRequest("GET", self._base + quote(key, safe="/~"), dict(self._model_get.headers.items()))
+                request.context = {**self._model_get.context}
+                self._boto.meta.events.emit(_GET_CREATED, request=request, operation_name="GetObject")
+                signed[key] = str(request.url), dict(request.headers.items())
+            return signed[key]
+
+    def _argument_names(self, operation: str) -> set[str]:
+        meta = self._boto.meta
+        return set(meta.service_model.operation_model(meta.method_to_api_mapping[operation]).input_shape.members)
+
+    def _unsent_get(self) -> AWSRequest:
+        """Return boto3's own request for the key "_", which shows where this bucket is and how to sign for it."""
+
+        def intercept(request: AWSRequest, **_: object) -> NoReturn:
+            raise _Intercepted(request)
+
+        self._boto.meta.events.register_first(_GET_CREATED, intercept)
+        try:
+            self.call("get_object", Key="_")
+        except _Intercepted as intercepted:
+            request: AWSRequest = intercepted.args[0]
+        finally:
+            self._boto.meta.events.unregister(_GET_CREATED, intercept)
+        request.context.pop("retries", None)  # It would be reported in a header.
+        return request
+
+    def _new_client(self, session: boto3.Session) -> Any:
         options = self._options
         settings: dict[str, Any] = {
-            "signature_version": "s3v4" if signed else botocore.UNSIGNED,
+            "signature_version": None if self.has_keys else botocore.UNSIGNED,
             "connect_timeout": options.timeout,
             "read_timeout": options.timeout,
             "retries": {"total_max_attempts": 1},  # `Retrier` does the retrying, as for reads.
@@ -92,9 +171,25 @@ class BucketClient:
             "response_checksum_validation": "when_required",
             "s3": {"addressing_style": options.addressing_style} if options.addressing_style else None,
         }
-        return session.client(
-            "s3", self.region, endpoint_url=options.endpoint_url, verify=options.ca_bundle, config=Config(**settings)
+        client = session.client(
+            "s3", self.region, endpoint_url=options.endpoint_url, verify=self.ca_bundle, config=Config(**settings)
         )
+
+        def add_headers(request: AWSRequest, **_: object) -> None:
+            for name, value in options.headers.items():
+                del request.headers[name]
+                request.headers[name] = value
+
+        client.meta.events.register("before-sign.s3", add_headers)
+        return client
+
+
+def _default_ca_bundle() -> str:
+    """Reads and writes must trust the same certificates, so this names one file, as boto3 needs."""
+    system = ssl.get_default_verify_paths()  # It heeds SSL_CERT_FILE.
+    files = [system.cafile, system.capath and os.path.join(system.capath, "ca-certificates.crt")]
+    found = next((file for file in files if file and os.path.isfile(file)), None)
+    return os.environ.get("REQUESTS_CA_BUNDLE") or found or str(get_cert_path(True))
 
 
 class BucketClientCache:

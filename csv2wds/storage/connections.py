@@ -1,85 +1,168 @@
-"""HTTP requests through urllib3, set up for long jobs.
+"""Pooled HTTP connections, set up for long jobs that make a small request for every block.
 
-A stalled read can be broken from another thread, a broken download resumes, and no secret reaches a log or an error.
+urllib3 opens a connection, with its proxy and its TLS. Requests then go through `http.client`, which urllib3 would wrap
+at three times the cost. A stalled read can be broken from another thread, and no secret reaches a log or an error.
 """
 
-import io
-import logging
 import os
 import socket
+import ssl
+import string
 import threading
+import time
 import urllib.request
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from http.client import HTTPException, HTTPResponse
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from functools import lru_cache, partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any, NamedTuple, cast
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import urllib3
-from urllib3 import BaseHTTPResponse, exceptions
+from urllib3 import exceptions
+from urllib3.connection import HTTPSConnection, ProxyConfig
 
 from csv2wds.errors import Error
 from csv2wds.storage.options import StorageOptions
 from csv2wds.storage.retry import Retrier, ServerState, TransientError
-from csv2wds.storage.store import Entry, changed_while_read
 
 MOST_CONNECTIONS = 64
-_MOST_BYTES_AT_ONCE = 4 << 20
-
-# At DEBUG level, these modules log query strings, signatures and session tokens.
-_LEAKING_LOGGERS = {
-    "urllib3": ("connection", "connectionpool", "poolmanager", "response", "util.retry"),
-    "botocore": ("auth", "awsrequest", "endpoint", "httpsession", "parsers"),
-}
-_this_thread = threading.local()
-
-for _package, _modules in _LEAKING_LOGGERS.items():
-    for _module in _modules:
-        logging.getLogger(f"{_package}.{_module}").addFilter(lambda _: not getattr(_this_thread, "muted", False))
+# A server closes a connection after seconds of silence, so one that was just used need not be checked.
+_SURELY_OPEN_SECONDS = 0.1
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_tls_locks: dict[int, threading.Lock] = {}  # By process: a lock inherited through a fork may stay held.
 
 
-@contextmanager
-def without_library_logs() -> Iterator[None]:
-    """Silence urllib3 and botocore in this thread during the `with` block. The user's own requests are still logged."""
-    before, _this_thread.muted = getattr(_this_thread, "muted", False), True
+class InvalidUrl(Exception):
+    """A URL, perhaps that of a redirect or a proxy, cannot be requested."""
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    @property
+    def authority(self) -> str:
+        """As in the Host header."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+
+
+@lru_cache(4096)
+def parse_url(url: str) -> tuple[Origin, str]:
+    """Return a URL's origin, and its path and query. A `.` or `..` stays in the path, since S3's keys may hold them."""
     try:
-        yield
-    finally:
-        _this_thread.muted = before
+        parts = urlsplit(url)
+        host, default_port = (parts.hostname or "").encode("idna").decode(), _DEFAULT_PORTS[parts.scheme]
+        origin = Origin(parts.scheme, host, parts.port or default_port)
+    except (ValueError, KeyError):
+        raise InvalidUrl from None
+    if not host or " " in host or not host.isprintable():
+        raise InvalidUrl
+    return origin, quote((parts.path or "/") + (parts.query and f"?{parts.query}"), safe="%/?:@!$&'()*+,;=")
+
+
+def redirect_target(url: str, location: str) -> str:
+    """Return where a Location header leads from `url`."""
+    try:
+        # Headers are decoded as Latin-1, so this gives back the bytes that were sent.
+        return urljoin(url, quote(location, safe=string.punctuation, encoding="latin-1"))
+    except ValueError:
+        raise InvalidUrl from None
+
+
+class Response(HTTPResponse):
+    """Closing it gives its connection back to the pool, if the body was read to its end."""
+
+    release: Callable[[bool], None] | None = None
+
+    def close(self) -> None:
+        release, self.release = self.release, None
+        reusable = release and not self.will_close and (self.isclosed() if self.length is None else not self.length)
+        super().close()
+        if release:
+            release(bool(reusable))
+
+    def read_start(self) -> bytes:
+        """Return the start of the body, which is all of an error's or a redirect's, and close the response."""
+        try:
+            return self.read(4096)
+        finally:
+            self.close()
+
+
+class _Connection(HTTPConnection):
+    """Makes requests on a socket that is already open."""
+
+    response_class = Response
+    auto_open = 0
+
+    def __init__(self, origin: Origin, timeout: float, ca_bundle: str | None) -> None:
+        super().__init__(origin.host, origin.port)
+        self._prefix, self._own_headers = "", {"Host": origin.authority, "User-Agent": "csv2wds"}
+        self.idle_since = 0.0
+        proxy_url = _proxy_for(origin)
+        first = parse_url(proxy_url)[0] if proxy_url else origin
+        login = urllib3.make_headers(proxy_basic_auth=url_login(proxy_url or ""))
+        if "https" in (origin.scheme, first.scheme):
+            with _tls_locks.setdefault(os.getpid(), threading.Lock()):  # An epoch opens all its connections at once.
+                tls = _tls_context(ca_bundle, os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+            opener: Any = HTTPSConnection(first.host, first.port, timeout=timeout, ssl_context=tls)
+        else:
+            opener = urllib3.connection.HTTPConnection(first.host, first.port, timeout=timeout)
+        if proxy_url and origin.scheme == "https":
+            opener.proxy, opener.proxy_config = urllib3.util.parse_url(proxy_url), ProxyConfig(tls, False, None, None)
+            opener.set_tunnel(origin.host, origin.port, login, first.scheme)
+        elif proxy_url:
+            self._prefix = f"http://{origin.authority}"
+            self._own_headers |= login
+        with _translate_connect_errors(first):
+            try:
+                opener.connect()
+            except BaseException:
+                opener.close()
+                raise
+        self.sock = opener.sock
+
+    def get(self, target: str, headers: Mapping[str, str]) -> Response:
+        named = set(map(str.title, headers))
+        own = {name: value for name, value in self._own_headers.items() if name.title() not in named}
+        self.request("GET", self._prefix + target, headers={**own, **headers})
+        return cast(Response, self.getresponse())
+
+    @property
+    def was_dropped(self) -> bool:
+        is_old = time.monotonic() - self.idle_since > _SURELY_OPEN_SECONDS
+        return is_old and urllib3.util.wait_for_read(self.sock, timeout=0)
 
 
 class HttpSession:
-    """A pool of connections and its `Retrier`. urllib3 follows redirects, but repeats no request."""
+    """A pool of connections and its `Retrier`. It neither follows redirects nor repeats a request."""
 
-    def __init__(self, options: StorageOptions, server: ServerState, ca_bundle: str | None, secrets: Iterable[str]):
+    def __init__(self, options: StorageOptions, server: ServerState) -> None:
         self.retrier, self._server = Retrier(options.retry_seconds, server), server
-        self._settings: dict[str, Any] = {"timeout": options.timeout, "ca_certs": ca_bundle}
-        self._redirects_only = urllib3.Retry(
-            total=None,
-            connect=False,
-            read=False,
-            other=0,
-            redirect=10,
-            respect_retry_after_header=False,
-            remove_headers_on_redirect=[*secrets, "Authorization", "X-Amz-Security-Token"],  # to another host
-        )
+        self._timeout = options.timeout
+        self._idle: defaultdict[Origin, list[_Connection]] = defaultdict(list)
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._lock = threading.Lock()
-        self._pools: urllib3.PoolManager | None = None
         self._owner = os.getpid()
+        self._close_idle = weakref.finalize(self, _close_all, self._idle)
+        self.url_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
-    def get(self, url: str, headers: Mapping[str, str]) -> BaseHTTPResponse:
-        """Send one GET. The response's body is not read yet."""
-        with self._lock:
-            if self.retrier.cancelled.is_set():  # A connection made after `close` would never be closed.
-                raise CancelledError
-            self._pools = self._pools or self._new_pools(url)
-        with without_library_logs():
-            response = self._pools.urlopen(
-                "GET", url, headers=headers, retries=self._redirects_only, preload_content=False, decode_content=False
-            )
+    def get(self, url: str, headers: Mapping[str, str], ca_bundle: str | None) -> Response:
+        """Send one GET. The response's body is not read yet, and the caller must close it."""
+        origin, target = parse_url(url)
+        connection = self._take_idle(origin) or self._connect(origin, ca_bundle)
+        try:
+            response = connection.get(target, headers)
+        except BaseException:
+            connection.close()
+            raise
+        response.release = partial(self._release, origin, connection)
         self._server.has_answered = True
         return response
 
@@ -92,33 +175,62 @@ class HttpSession:
             for open_socket in self._sockets:
                 with suppress(OSError):
                     socket.socket.shutdown(open_socket, socket.SHUT_RDWR)  # Wakes a thread that is blocked in recv.
-            if self._pools:
-                for key in self._pools.pools.keys():  # noqa: SIM118
-                    self._pools.pools[key].close()
+            self._close_idle()
 
-    def _new_pools(self, url: str) -> urllib3.PoolManager:
-        parts, pools = urlsplit(url), urllib3.PoolManager(maxsize=MOST_CONNECTIONS, **self._settings)
-        proxy = urllib.request.getproxies().get(parts.scheme)
-        if proxy and not urllib.request.proxy_bypass(parts.hostname or ""):
-            login = urllib3.make_headers(proxy_basic_auth=url_login(proxy))
-            pools = urllib3.ProxyManager(proxy, proxy_headers=login, maxsize=MOST_CONNECTIONS, **self._settings)
-        plain = {"http": urllib3.HTTPConnectionPool, "https": urllib3.HTTPSConnectionPool}
-        pools.pool_classes_by_scheme = {name: self._tracking_sockets(pool) for name, pool in plain.items()}
-        return pools
+    def _take_idle(self, origin: Origin) -> _Connection | None:
+        with self._lock:
+            if self.retrier.cancelled.is_set():
+                raise CancelledError
+            idle = self._idle[origin]
+            while idle:
+                if not (connection := idle.pop()).was_dropped:
+                    return connection
+                connection.close()
+        return None
 
-    def _tracking_sockets(self, pool: Any) -> Any:
-        """Return a subclass of a urllib3 pool that records each socket it opens, so that `close` can reach it."""
-        owner = weakref.proxy(self)
+    def _connect(self, origin: Origin, ca_bundle: str | None) -> _Connection:
+        connection = _Connection(origin, self._timeout, ca_bundle)
+        with self._lock:
+            if self.retrier.cancelled.is_set():  # A connection made after `close` would never be closed.
+                connection.close()
+                raise CancelledError
+            self._sockets.add(getattr(connection.sock, "socket", connection.sock))  # TLS within TLS wraps a socket.
+        return connection
 
-        def connect(connection: Any) -> None:
-            pool.ConnectionCls.connect(connection)
-            with owner._lock:
-                owner._sockets.add(connection.sock)
-                if owner.retrier.cancelled.is_set():
-                    raise ConnectionAbortedError
+    def _release(self, origin: Origin, connection: _Connection, reusable: bool) -> None:
+        # No lock is taken, since the garbage collector may close a response on a thread that holds it.
+        if not reusable or len(self._idle[origin]) >= MOST_CONNECTIONS:
+            return connection.close()
+        connection.idle_since = time.monotonic()
+        self._idle[origin].append(connection)
+        if self.retrier.cancelled.is_set():
+            connection.close()
+        return None
 
-        tracked = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), {"connect": connect})
-        return type(pool.__name__, (pool,), {"ConnectionCls": tracked})
+
+def _close_all(idle: Mapping[Origin, list[_Connection]]) -> None:
+    for connections in [*idle.values()]:
+        while connections:
+            connections.pop().close()
+
+
+def _proxy_for(origin: Origin) -> str | None:
+    """Read the environment as boto3 does: a proxy may lack its scheme, and `no_proxy` may give a port."""
+    proxy = urllib.request.getproxies().get(origin.scheme)
+    if not proxy or urllib.request.proxy_bypass(origin.authority):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy.removeprefix('//')}"
+
+
+@lru_cache(8)
+def _tls_context(ca_bundle: str | None, *_variables: str | None) -> ssl.SSLContext:
+    """Connections share one, because loading the certificates costs as much as a hundred requests."""
+    context = urllib3.util.create_urllib3_context()
+    try:
+        context.load_verify_locations(ca_bundle) if ca_bundle else context.load_default_certs()
+    except OSError:
+        raise Error(f"{ca_bundle} is not a file of certificates. Check ca_bundle and the variables for it.") from None
+    return context
 
 
 def url_login(url: str) -> str | None:
@@ -133,127 +245,29 @@ def untrusted_certificate(where: str) -> Error:
 
 
 @contextmanager
-def translate_network_errors(where: str) -> Iterator[None]:
-    """Replace urllib3's exceptions with our own, because their texts hold the query string."""
+def _translate_connect_errors(origin: Origin) -> Iterator[None]:
     try:
         yield
-    except (exceptions.HTTPError, HTTPException, ConnectionError, TimeoutError) as error:
-        cause = error.reason if isinstance(error, exceptions.MaxRetryError) else error
-        translated: Exception = TransientError("the connection broke")
-        if isinstance(cause, exceptions.NameResolutionError):
-            translated = TransientError("the host's name is not known", unreachable=True)
-        elif isinstance(cause, exceptions.ConnectTimeoutError | exceptions.ProxyError):
-            translated = TransientError("cannot connect", unreachable=True)
-        elif isinstance(cause, exceptions.TimeoutError | TimeoutError):
-            translated = TransientError("the request timed out")
-        elif isinstance(cause, exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(cause):
-            translated = untrusted_certificate(where)
-        elif isinstance(cause, exceptions.SSLError):
-            translated = TransientError("the TLS connection failed", unreachable=True)
-        elif isinstance(cause, exceptions.ResponseError):
-            translated = Error(f"{where}: the server redirects in a loop. Check the URL.")
-        elif isinstance(cause, exceptions.LocationValueError):
-            translated = Error(f"{where}: this is not a valid URL. Check its host and port.")
-        raise translated from None
+    except ssl.SSLCertVerificationError:
+        raise
+    except exceptions.NameResolutionError:
+        raise TransientError(f"the name {origin.host} is not known", unreachable=True) from None
+    except ssl.SSLError:
+        raise TransientError("the TLS connection failed", unreachable=True) from None
+    except (exceptions.HTTPError, HTTPException, OSError):
+        raise TransientError(f"cannot connect to {origin.authority}", unreachable=True) from None
 
 
-def file_size(response: BaseHTTPResponse) -> int | None:
-    """Return the size of the whole file, of which the response may hold only a range."""
-    ranged = response.headers.get("Content-Range", "").rpartition("/")[2]
-    size = response.headers.get("Content-Length", "") if response.status == 200 else ranged
-    return int(size) if size.isdecimal() else None
-
-
-def file_version(response: BaseHTTPResponse) -> str | None:
-    """Return the file's ETag, or else its date."""
-    return response.headers.get("ETag", "").strip('"') or response.headers.get("Last-Modified")
-
-
-def read_body_into(response: Any, memory: memoryview) -> int:
-    """Read a body from its socket straight into `memory`, and return its length.
-
-    urllib3's own `readinto` makes a copy of the whole body, and holds the GIL while it moves it.
-    """
-    body: HTTPResponse = response._original_response
+@contextmanager
+def translate_network_errors(where: str) -> Iterator[None]:
+    """Replace the exceptions of a request with our own, whose texts hold no query string."""
     try:
-        count = body.readinto(memory)
-    except OSError as error:
-        raise error if isinstance(error, TimeoutError) else ConnectionError from None
-    if count < len(memory) and body.length:
-        raise TransientError("the body was cut short")
-    if body.isclosed():  # It was read to its end, so the connection can be used again.
-        response.release_conn()
-    return count
-
-
-def close_response(response: BaseHTTPResponse) -> None:
-    """Give the connection back to its pool, closing it first if the body was not read to its end."""
-    response.close()
-    response.release_conn()
-
-
-class ResumableDownload(io.RawIOBase):
-    """A remote file as a stream. If the connection breaks, `request(offset)` asks for the rest.
-
-    Every answer must agree with what is `known` of the file, and adds to it. The stream ends only at a known size.
-    """
-
-    def __init__(
-        self, where: str, known: Entry, request: Callable[[int], BaseHTTPResponse], retrier: Retrier, start: int
-    ) -> None:
-        self._where, self._request, self._retrier = where, request, retrier
-        self._position, self._known = start, known
-        self._response: BaseHTTPResponse | None = None
-        retrier.run(where, lambda: self._read(0))  # Connect now, so that a missing file fails as with `open`.
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._retrier.run(self._where, lambda: self._read(min(len(buffer), _MOST_BYTES_AT_ONCE)))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def close(self) -> None:
-        self._disconnect()
-        super().close()
-
-    def _read(self, count: int) -> bytes:
-        try:
-            with translate_network_errors(self._where):
-                response = self._response or self._connect()
-                if not count or response.status == 416:
-                    return b""
-                data = response.read(count)
-            if (size := self._known.size) is not None:
-                if not data and self._position < size:
-                    raise TransientError("the body was cut short")
-                if data and self._position + len(data) > size:
-                    raise changed_while_read(self._where, f"it had {size:,} bytes, and now has more")
-        except BaseException:
-            self._disconnect()
-            raise
-        return data
-
-    def _connect(self) -> BaseHTTPResponse:
-        self._response = response = self._request(self._position)
-        known, size, version = self._known, file_size(response), file_version(response)
-        if response.status == 416:  # The file ends before this position, and the headers may be an error page's.
-            if self._position < (known.size or 0):
-                raise changed_while_read(self._where, f"it had {known.size:,} bytes, and now has fewer")
-            return response
-        known.require_same(self._where, size, version)
-        self._known = Entry(known.name, known.size if size is None else size, version or known.version)
-        to_skip = self._position if response.status == 200 else 0  # A server without ranges starts over.
-        while to_skip and (skipped := response.read(min(to_skip, _MOST_BYTES_AT_ONCE))):
-            to_skip -= len(skipped)
-        return response
-
-    def _disconnect(self) -> None:
-        if self._response is not None:
-            close_response(self._response)
-            self._response = None
+        yield
+    except ssl.SSLCertVerificationError:
+        raise untrusted_certificate(where) from None
+    except InvalidUrl:
+        raise Error(f"{where}: this is not a valid URL, or its proxy or redirect is not. Check it.") from None
+    except TimeoutError:
+        raise TransientError("the request timed out") from None
+    except (HTTPException, OSError):
+        raise TransientError("the connection broke") from None

@@ -1,48 +1,53 @@
 """A folder on an HTTP server. `S3Store` reads through this class too."""
 
 import copy
+import gzip
 import io
 import os
 import re
-import shutil
-import tempfile
-import uuid
-import weakref
+import secrets
+import time
+import zlib
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
-from typing import Any, BinaryIO, Self
+from functools import cached_property
+from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 import urllib3
-import xxhash
 
 from csv2wds.errors import Error, UsageError
 from csv2wds.storage.connections import (
     HttpSession,
-    ResumableDownload,
-    close_response,
-    file_size,
-    file_version,
-    read_body_into,
+    InvalidUrl,
+    Response,
+    parse_url,
+    redirect_target,
     translate_network_errors,
     url_login,
 )
-from csv2wds.storage.locks import file_lock
+from csv2wds.storage.download import ResumableDownload, file_size, file_version
 from csv2wds.storage.options import StorageOptions
-from csv2wds.storage.retry import ServerState, TransientError
-from csv2wds.storage.store import AccessDenied, Entry, NotFound, Store
+from csv2wds.storage.retry import RETRIED_STATUSES, ServerState, TransientError, retry_after
+from csv2wds.storage.spool import Spool
+from csv2wds.storage.store import MANIFEST_NAME, AccessDenied, Entry, NotFound, Store
 from csv2wds.storage.urls import has_unescaped_login, public_url, split_query
 
 READ_STATUSES = (200, 206, 416)  # the whole file, a range of it, or that the range starts past its end
-RETRIED_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 530)})
+REDIRECT_STATUSES = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 10
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/")
-_ReadBody = Callable[[Any], bytes | memoryview]
+_REVALIDATE = {"Cache-Control": "no-cache", "Pragma": "no-cache"}
+# A host may answer every unknown path with a page, so one in place of the manifest is not waited out for long.
+_PAUSES_FOR_PAGE = (0.05, 0.2, 0.5)
+_MOST_MANIFEST_BYTES = 257 << 20  # more than any manifest that is accepted
+_ReadBody = Callable[[Response], bytes | memoryview]
 
 
 class HttpStore(Store):
     """The files under an http:// or https:// URL. It can only read, and cannot list."""
 
     high_latency = True
+    _login_advice = "A login or token may be missing or expired: put it in the URL, or in storage_options['headers']."
 
     def __init__(self, url: str, storage_options: Mapping[str, Any] | None = None) -> None:
         self._options = StorageOptions.parse(storage_options)
@@ -57,7 +62,7 @@ class HttpStore(Store):
             valid = False
         if not valid:
             raise UsageError(f"{public_url(url)}: this is not a valid URL. Check the name after '://'.")
-        self._spool = _Spool()
+        self._spool = Spool()
         self._server = ServerState()
         self._sessions: dict[int, HttpSession] = {}  # By process: after a fork, the parent's sockets are not ours.
 
@@ -80,29 +85,28 @@ class HttpStore(Store):
                 return stream.read()
         if length == 0:
             return b""
-        return bytes(self._read(name, start, length, urllib3.HTTPResponse.read))
+        return bytes(self._read(name, start, length, Response.read))
 
     def read_into(self, name: str, start: int, memory: memoryview) -> int:
-        data = self._read(name, start, len(memory), lambda response: memory[: read_body_into(response, memory)])
+        data = self._read(name, start, len(memory), lambda response: memory[: response.readinto(memory)])
         if isinstance(data, bytes):  # It came from a local copy.
             memory[: len(data)] = data
         return len(data)
 
     def open(self, name: str, start: int = 0) -> io.BufferedReader:
+        if name == MANIFEST_NAME and not start:
+            return io.BufferedReader(io.BytesIO(self._read_manifest()))
         return self.open_listed(Entry(name, None, None), start)
 
     def open_listed(self, entry: Entry, start: int = 0) -> io.BufferedReader:
-        name, retrier = entry.name, self._session.retrier
-        download = ResumableDownload(self.locate(name), entry, lambda at: self._get(name, at), retrier, start)
-        return io.BufferedReader(download, 1 << 16)
+        return io.BufferedReader(self._download(entry, start), 1 << 16)
 
     def stat(self, name: str) -> Entry:
         def attempt() -> Entry:
-            with translate_network_errors(self.locate(name)):
-                response = self._get(name, 0, 1)  # A signed URL refuses HEAD.
+            # A signed URL refuses HEAD.
+            with translate_network_errors(self.locate(name)), self._get(name, 0, 1) as response:
                 if response.status == 206:
                     response.read()
-                close_response(response)
             return Entry(name, 0 if response.status == 416 else file_size(response), file_version(response))
 
         return self._session.retrier.run(self.locate(name), attempt)
@@ -113,15 +117,41 @@ class HttpStore(Store):
 
     def forget(self, name: str) -> None:
         self._spool.forget(name)
+        self._server.targets.pop(name, None)
+        self._server.outdated.add(name)
 
     @property
     def _session(self) -> HttpSession:
         return self._sessions.get(os.getpid()) or self._sessions.setdefault(
-            os.getpid(), HttpSession(self._options, self._server, self._ca_bundle(), self._headers)
+            os.getpid(), HttpSession(self._options, self._server)
         )
 
-    def _ca_bundle(self) -> str | None:
-        return self._options.ca_bundle
+    def _send(self, url: str, headers: Mapping[str, str]) -> Response:
+        return self._session.get(url, headers, self._options.ca_bundle)
+
+    def _download(self, entry: Entry, start: int) -> ResumableDownload:
+        name, retrier = entry.name, self._session.retrier
+        return ResumableDownload(self.locate(name), entry, lambda at: self._get(name, at), retrier, start)
+
+    def _read_manifest(self) -> bytes:
+        """Any other file has a checksum that shows when a server has sent something else in its place."""
+        for pause in (*_PAUSES_FOR_PAGE, 0):
+            download = self._download(Entry(MANIFEST_NAME, None, None), 0)
+            with io.BufferedReader(download) as stream:
+                try:
+                    data = (gzip.GzipFile(fileobj=stream) if download.is_gzipped else stream).read(_MOST_MANIFEST_BYTES)
+                except (gzip.BadGzipFile, EOFError, zlib.error):
+                    data = b""
+            if data[:100].lstrip().startswith(b"{"):
+                return data
+            self.forget(MANIFEST_NAME)
+            time.sleep(pause)
+        if data[:100].lstrip().startswith(b"<"):
+            raise Error(
+                f"{self.locate(MANIFEST_NAME)}: the server sends a web page in place of this file. It may be busy, or "
+                "want a login. Check the URL."
+            )
+        return data
 
     def _read(self, name: str, start: int, length: int, body: _ReadBody) -> bytes | memoryview:
         if not self._server.ignores_ranges:
@@ -132,109 +162,124 @@ class HttpStore(Store):
 
     def _read_range(self, name: str, start: int, length: int, body: _ReadBody) -> bytes | memoryview | None:
         """Try once to read a range. Return None if the server ignores Range headers."""
-        with translate_network_errors(self.locate(name)):
-            response = self._get(name, start, length)
-            try:
-                if response.status == 416:
-                    return b""
-                size = file_size(response)
-                if response.status == 200:
-                    self._reject_error_page(response, start + length - 1)
-                    is_whole_file = size is not None and start == 0 and size <= length
-                    # A server that has ranges may still answer 200 when the range is the whole file.
-                    if not is_whole_file or response.headers.get("Accept-Ranges") != "bytes":
-                        self._server.ignores_ranges = True
-                    if not is_whole_file:
-                        return None
-                data = body(response)
-            finally:
-                close_response(response)
-        if size is not None and len(data) < min(length, size - start):
-            raise TransientError("the body was cut short")
+        with translate_network_errors(self.locate(name)), self._get(name, start, length, via_target=True) as response:
+            if response.status == 416:
+                return b""
+            size = file_size(response)
+            if response.status == 200:
+                self._reject_error_page(response, start + length - 1)
+                is_whole_file = size is not None and start == 0 and size <= length
+                # A server that has ranges may still answer 200 when the range is the whole file.
+                if not is_whole_file or response.headers.get("Accept-Ranges") != "bytes":
+                    self._server.ignores_ranges = True
+                if not is_whole_file:
+                    return None
+            data = body(response)
+            if len(data) < length and (response.length or len(data) < (size or 0) - start):
+                raise TransientError("the body was cut short")
         return data[:length]
 
-    def _reject_error_page(self, response: urllib3.BaseHTTPResponse, least_size: int) -> None:
+    def _reject_error_page(self, response: Response, least_size: int) -> None:
         """Retry if a busy proxy answered 200 with its own page, which would look like damage or a lack of ranges."""
         size = file_size(response)
         unlike_the_file = self._server.has_sent_range if size is None else size < least_size
         if unlike_the_file and response.headers.get("Content-Type", "").startswith("text/html"):
             raise TransientError("the server sent a web page in place of the file")
 
-    def _get(self, name: str, start: int, length: int | None = None) -> urllib3.BaseHTTPResponse:
-        """Make one request, and return a 200, a 206 that begins at `start`, or a 416 if the file ends before that."""
-        range_header = {"Range": f"bytes={start}-{start + length - 1 if length else ''}"} if start or length else {}
-        response = self._request(name, range_header)
+    def _get(self, name: str, start: int, length: int | None = None, *, via_target: bool = False) -> Response:
+        """Return a 200, a 206 that begins at `start`, or a 416 if the file ends before that.
+
+        With `via_target`, go straight to where the file's last redirect led. That will not show a newer version.
+        """
+        headers = {"Range": f"bytes={start}-{start + length - 1 if length else ''}"} if start or length else {}
+        if name == MANIFEST_NAME or name in self._server.outdated:
+            headers |= _REVALIDATE
+        if via_target and self._server.redirects:
+            response = self._request_at_target(name, headers)
+        else:
+            response = self._request(name, headers)
+        self._server.outdated.discard(name)
         if response.status == 206:
             sent = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
             if not sent or int(sent[1]) != start:
-                close_response(response)
+                response.close()
                 raise TransientError("the server sent another range than was asked for")
             self._server.has_sent_range = True
         return response
 
-    def _request(self, name: str, range_header: dict[str, str]) -> urllib3.BaseHTTPResponse:
+    def _request_at_target(self, name: str, headers: dict[str, str]) -> Response:
+        """A target is kept until it fails, as a signed one does when it expires. One thread then asks for the next."""
+        targets = self._server.targets
+        for _ in range(2):
+            with self._session.url_locks[name]:
+                if name not in targets:
+                    response = self._request(name, headers)
+                    targets.setdefault(name, "")
+                    return response
+                target = targets[name]
+            if not target:  # This file is not redirected.
+                break
+            is_good = False
+            try:
+                response = self._send(target, self._headers_for(target) | headers)
+                if is_good := response.status in READ_STATUSES:
+                    return response
+                response.read_start()
+                if response.status in RETRIED_STATUSES:
+                    raise _busy(response)
+            finally:
+                if not is_good and targets.get(name) == target:
+                    targets.pop(name, None)
+        return self._request(name, headers)
+
+    def _request(self, name: str, headers: dict[str, str]) -> Response:
         """Send the GET for a file, and raise unless it is answered with one of `READ_STATUSES`."""
-        url = f"{self.url}/{quote(name, safe='/=,+@:')}{self._query}"
-        response = self._session.get(url, self._headers | range_header)
+        url = self._url(name)
+        response = self._follow(name, url, self._send(url, self._headers | headers), headers)
         if response.status in READ_STATUSES:
             return response
-        close_response(response)
+        response.close()
         where, status = self.locate(name), response.status
         if status in RETRIED_STATUSES:
-            raise TransientError(f"the server answered {status}", wait=retry_after(response))
+            raise _busy(response)
         if status in (404, 410):
             raise NotFound(f"{where}: not found (HTTP {status}). Check the URL.")
         if status in (401, 403):
-            raise AccessDenied(
-                f"{where}: access refused (HTTP {status}). A login or token may be missing or expired: "
-                "put it in the URL, or in storage_options['headers']."
-            )
+            raise AccessDenied(f"{where}: access refused (HTTP {status}). {self._login_advice}")
         raise Error(f"{where}: the server answered HTTP {status}. Check the URL.")
 
+    def _follow(self, name: str, url: str, response: Response, headers: dict[str, str]) -> Response:
+        """Follow the redirects that a response from `url` begins, and note where they lead."""
+        for hops in range(_MOST_REDIRECTS):
+            if response.status not in REDIRECT_STATUSES or not (location := response.headers.get("Location")):
+                if hops and response.status in READ_STATUSES:
+                    self._server.redirects, self._server.targets[name] = True, url
+                return response
+            response.read_start()
+            url = redirect_target(url, location)
+            response = self._send(url, self._headers_for(url) | headers)
+        response.close()
+        raise Error(f"{self.locate(name)}: the server redirects in a loop. Check the URL.")
 
-def retry_after(response: urllib3.BaseHTTPResponse) -> float:
-    """Return the seconds that the server asks us to wait, or 0."""
-    wait = response.headers.get("Retry-After", "")
-    return float(wait) if wait.isdecimal() else 0.0
-
-
-class _Spool:
-    """Local copies of whole files, for servers that cannot send ranges.
-
-    Worker processes share the temporary folder. It is deleted with this object, in the process that made it.
-    """
-
-    def __init__(self) -> None:
-        self._folder = os.path.join(tempfile.gettempdir(), f"csv2wds-{uuid.uuid4().hex}")
-        weakref.finalize(self, _remove_folder, self._folder, os.getpid())
-
-    def read(self, name: str, start: int, length: int, download: Callable[[], BinaryIO]) -> bytes:
-        """Return a range of a file. The first caller downloads the file while the others wait."""
-        path = self._path(name)
+    @cached_property
+    def _base(self) -> str:
+        """The folder's URL as it is requested, with any `..` resolved."""
         try:
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            with file_lock(path + ".lock"):
-                if not os.path.exists(path):
-                    with download() as source, open(path + ".part", "wb") as partial:
-                        shutil.copyfileobj(source, partial, 1 << 20)
-                    os.replace(path + ".part", path)
-                file = open(path, "rb")  # noqa: SIM115
-            with file:
-                return os.pread(file.fileno(), length, start)
-        except OSError as error:
-            raise Error(
-                f"{self._folder}: cannot keep a copy of {name}, whose server sends no ranges: {error.strerror}. "
-                "Set TMPDIR to a disk with room for the dataset, or use a server that honours Range."
-            ) from None
+            return urllib3.util.parse_url(self.url).url.rstrip("/")
+        except ValueError:
+            raise InvalidUrl from None
 
-    def forget(self, name: str) -> None:
-        with suppress(OSError):
-            os.unlink(self._path(name))
+    def _url(self, name: str) -> str:
+        query = self._query
+        # Many caches ignore Cache-Control in a request. A query of the user's may be signed, so it is left as it is.
+        if name == MANIFEST_NAME and name in self._server.outdated and not query:
+            query = f"?fresh={secrets.token_hex(8)}"
+        return f"{self._base}/{quote(name, safe='/=,+@:')}{query}"
 
-    def _path(self, name: str) -> str:
-        return os.path.join(self._folder, xxhash.xxh3_64_hexdigest(name.encode()))
+    def _headers_for(self, target: str) -> dict[str, str]:
+        """Another host gets neither the login nor the user's headers."""
+        return self._headers if parse_url(target)[0] == parse_url(self._base)[0] else {}
 
 
-def _remove_folder(folder: str, owner_pid: int) -> None:
-    if os.getpid() == owner_pid:
-        shutil.rmtree(folder, ignore_errors=True)
+def _busy(response: Response) -> TransientError:
+    return TransientError(f"the server answered {response.status}", wait=retry_after(response.headers.get))

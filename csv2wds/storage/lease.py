@@ -62,13 +62,16 @@ class Lease:
         with self._renewing:
             version, is_ours = self._inspect()
             if not is_ours:
-                raise locked_by_another(self._store.url)
+                raise self._held_by_another()
             self._claim(version)
 
     def renew_if_old(self) -> None:
         """Call this before each try of a write: after a pause or an outage, another writer may have taken over."""
         if time.time() - self._renewed_at > STALE_SECONDS / 2:
             self.renew()
+
+    def _held_by_another(self) -> WriteConflict:
+        return WriteConflict(f"{locked_by_another(self._store.url)} Its lock is {self._store.locate(LOCK_NAME)}.")
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
@@ -80,7 +83,7 @@ class Lease:
         try:
             self._put(uuid.uuid4().hex.encode(), expected_version)
         except WriteConflict:
-            raise locked_by_another(self._store.url) from None
+            raise self._held_by_another() from None
         self._renewed_at = began
 
     def _take_over(self) -> None:
@@ -90,5 +93,5 @@ class Lease:
         while version and time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 4)
             if self._inspect()[0] != version:
-                raise locked_by_another(url)
+                raise self._held_by_another()
         self._claim(version)

@@ -30,6 +30,8 @@ class StorageOptions:
     endpoint_url: str | None = field(default=None, repr=False)
     addressing_style: str | None = None
     anon: bool = False
+    requester_pays: bool = False
+    s3_additional_kwargs: Mapping[str, Any] = field(default_factory=dict, repr=False)
     ca_bundle: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     # A healthy store is never silent this long.
@@ -39,6 +41,7 @@ class StorageOptions:
 
     def __post_init__(self) -> None:
         true_or_false("storage_options['anon']", self.anon)
+        true_or_false("storage_options['requester_pays']", self.requester_pays)
         if (self.key is None) != (self.secret is None):
             raise UsageError("storage_options: give both 'key' and 'secret', or neither.")
         if self.addressing_style is not None:
@@ -52,8 +55,9 @@ class StorageOptions:
         for name in ("key", "secret", "token"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, str) and value.isprintable()):
                 raise UsageError(f"storage_options[{name!r}] must be one line of text. Strip any line break.")
-        if not isinstance(self.headers, Mapping):
-            raise UsageError("storage_options['headers'] must be a dict.")
+        for name in ("headers", "s3_additional_kwargs"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise UsageError(f"storage_options[{name!r}] must be a dict.")
         for name, value in self.headers.items():
             # http.client would refuse it too, but with the value in its message.
             if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name, re.ASCII):

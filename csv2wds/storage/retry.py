@@ -4,10 +4,11 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from typing import TypeVar
 
 from csv2wds.storage.store import Damaged, Unavailable
@@ -15,10 +16,12 @@ from csv2wds.storage.store import Damaged, Unavailable
 T = TypeVar("T")
 log = logging.getLogger("csv2wds")
 
+RETRIED_STATUSES = frozenset({408, 429, 500, 502, 503, 504, *range(520, 530)})
 _CHECKSUM_RETRIES = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 # A server that has never answered is more likely a wrong address than an outage.
 _FIRST_CONTACT_SECONDS = 5.0
+_IMPATIENT_SECONDS = 1.0
 _SECONDS_BETWEEN_WARNINGS = 5.0
 _jitter = random.SystemRandom()  # The global generator is the user's, and is seeded alike on every rank.
 
@@ -44,6 +47,17 @@ class TransientError(Exception):
         self.expected = expected  # It is part of an ordinary exchange, and not worth a warning.
 
 
+def retry_after(header: Callable[[str], str | None]) -> float:
+    """Return the seconds that a server asks us to wait, or 0. `header` looks up one of its answer's headers."""
+    wait = (header("retry-after") or "").strip()
+    if wait.isdecimal():
+        return float(wait)
+    until, now = parsedate_tz(wait), parsedate_tz(header("date") or "")
+    with suppress(ValueError, OverflowError):  # The server's clock counts, since ours may differ.
+        return max(0.0, mktime_tz(until) - (mktime_tz(now) if now else time.time())) if until else 0.0
+    return 0.0
+
+
 @dataclass
 class ServerState:
     """What is known about a server. All sessions of a store share it."""
@@ -51,6 +65,9 @@ class ServerState:
     has_answered: bool = False
     has_sent_range: bool = False
     ignores_ranges: bool = False
+    redirects: bool = False
+    targets: dict[str, str] = field(default_factory=dict, repr=False)  # where each file's last redirect led
+    outdated: set[str] = field(default_factory=set)  # the files of which a cache on the way may hold an old copy
 
 
 class Retrier:
@@ -62,6 +79,15 @@ class Retrier:
         self.cancelled = threading.Event()
         self._server = server
         self._next_warning_at = 0.0
+
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Hardly retry within the `with` block."""
+        seconds, self.seconds = self.seconds, min(self.seconds, _IMPATIENT_SECONDS)
+        try:
+            yield
+        finally:
+            self.seconds = seconds
 
     def run(self, where: str, request: Callable[[], T]) -> T:
         """Call `request` until it raises no `TransientError`. At the deadline, raise `Unavailable` naming `where`."""

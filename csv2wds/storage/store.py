@@ -13,6 +13,7 @@ from csv2wds.storage.urls import WILDCARD, matches_glob
 Write = Callable[[bytes], object]
 
 LOCK_NAME = ".csv2wds-lock"
+MANIFEST_NAME = "manifest.json"  # the one file of a dataset that is replaced, and so must not be served from a cache
 _SEEKABLE_BUFFER_BYTES = 2 << 20
 _MOST_FILES_SEARCHED = 20_000
 
@@ -141,7 +142,7 @@ class Store(ABC):
         return 0
 
     def forget(self, name: str) -> None:  # noqa: B027
-        """Drop any local copy of a file that was found to be damaged."""
+        """Have the next read bypass any copy of a file that was found to be damaged or outdated."""
 
     def session(self) -> Self:
         """Return a store for the same folder with its own connections, which `close` can break."""
