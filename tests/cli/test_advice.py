@@ -50,6 +50,7 @@ CASES = [
     ("who city\nida Oslo\n", [], "--delimiter", [["ida", "Oslo"]]),
     ("who\x1fcity\nida\x1fOslo\n", [], "--delimiter", [["ida", "Oslo"]]),
     ("1.5  20\t3\n2.5  30\t7\n", [], "--delimiter", [[1.5, 20, 3], [2.5, 30, 7]]),
+    ("```csv\na,b\n1,2\n```\n", [], "--comment", [[1, 2]]),
     ("who~n\nida~4\n", [], "--delimiter", [["ida", 4]]),
     ("log\n4;9\n5;1;7\n", [], "--delimiter", [[4, 9, None], [5, 1, 7]]),
     ("a;b\n4;9\n", ["--delimiter", "tab"], "--delimiter", [[4, 9]]),

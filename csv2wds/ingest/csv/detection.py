@@ -39,7 +39,7 @@ class DialectTrial:
     options: CsvOptions
     lines: list[SplitLine]
     first: int  # the header, or the first row
-    instead_of: str | None = None  # if the separator is an unusual one, the usual one that would have been taken
+    instead_of: str | None = None  # if the separator is an unusual one, a usual one under which the lines can be read
 
     @property
     def top(self) -> SplitLine:
@@ -113,7 +113,8 @@ def best_trial(data: bytes, delimiter: str | None, options: CsvOptions, *, compl
     for candidate in _unusual_delimiters(usual):
         trial = _best_of([candidate], data, options, complete)
         if trial and _is_only_reading(trial, usual):
-            return replace(trial, instead_of=usual.dialect.delimiter)
+            fits = usual.width == 1 or usual.share >= 0.9
+            return replace(trial, instead_of=usual.dialect.delimiter if fits else "\t")
     return usual
 
 

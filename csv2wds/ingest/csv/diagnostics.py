@@ -13,7 +13,7 @@ from csv2wds.ingest.options import CsvOptions
 from csv2wds.types import ANY_TIMESTAMP, BOOL, DATE, FLOAT64, INT64, STRING, ColumnType, FloatType
 
 _COLUMNS_IN_FULL = 3  # This many columns get a whole notice on each topic. The rest are only named.
-_COMMENT = re.compile(r"#(?![A-Z/]+[0!?A]*(?:\W|$)|[0-9a-fA-F]+\b)|//|% |-- ")  # not #N/A, #12 or #ff0000
+_COMMENT = re.compile(r"#(?![A-Z/]+[0!?A]*(?:\W|$)|[0-9a-fA-F]+\b)|//|% |-- |```")  # not #N/A, #12 or #ff0000
 _DATE = re.compile(r"\s*\d\d?([-/. ])(\d\d?|[A-Za-z]{3})([-/. ])(\d{4}|\d\d)")
 _Diagnostic = tuple[str, ExampleCell, str]  # a topic, the cell that shows it, and what to say
 

@@ -71,7 +71,10 @@ def note_total(chunk: Chunk, notices: Notices, *, is_whole_table: bool) -> None:
         return
     offset = max(0, len(chunk.data) - _TAIL_BYTES)
     tail = chunk.data[offset:]
-    start = max(tail.rstrip(dialect.blank).rfind(end) for end in (b"\n", b"\r")) + 1
+    filled = tail.rstrip(dialect.blank)
+    start = max(filled.rfind(b"\n"), filled.rfind(b"\r")) + 1
+    if tail[start : start + 1].isalnum() and not _TOTAL.match(tail, start):  # as in nearly every file, of thousands
+        return
     row = with_final_newline(tail[start : line_end(tail, start)])
     if (offset and not start) or dialect.is_comment(row) or not dialect.grammar.row.fullmatch(row):
         return
