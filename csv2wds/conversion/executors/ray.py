@@ -4,12 +4,9 @@ The driver sees only reports. Since shards are put together from finished blocks
 be full. Ray runs a task again if its worker dies, and makes a lost payload anew by running the task that made it.
 """
 
-import logging
 import math
 import os
 import secrets
-import signal
-import socket
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -21,7 +18,8 @@ import ray
 from ray.exceptions import RayError
 
 from csv2wds.conversion.executors.base import Executor, Handle, Payload, Reported, Task
-from csv2wds.errors import Error, UsageError, escape
+from csv2wds.conversion.executors.ray_cluster import connected
+from csv2wds.errors import Error, escape
 from csv2wds.hashing import checksum
 from csv2wds.ingest.input import Input, WrongTypeGuess
 from csv2wds.shards import tar
@@ -47,10 +45,9 @@ _FORWARDED_VARIABLES = (
     ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
     ("AWS_REGION", "AWS_DEFAULT_REGION"),
 )
-_CONNECT_SECONDS = 10.0
 # A file with a random token. A worker that cannot read it has another folder than ours, or has outlived its run.
 _TOKEN_FILE = note_name("shard-ray")
-_SHARE_ADVICE = "Write to s3://, or to a disk that all nodes share."
+_SHARE_ADVICE = "Write to an object store, or to a disk that all nodes share."
 
 
 class RayExecutor(Executor):
@@ -63,16 +60,9 @@ class RayExecutor(Executor):
 
     @contextmanager
     def started(self) -> Iterator[None]:
-        """A connection that the caller has made is used, and left open."""
-        ours, on_sigterm = not ray.is_initialized(), signal.getsignal(signal.SIGTERM)
-        if ours:
-            _connect(self._address or os.environ.get("RAY_ADDRESS"))
-        elif ray.util.client.ray.is_connected():  # type: ignore[no-untyped-call]
-            raise _client_refused()
-        elif self._address not in (None, "auto", current := ray.get_runtime_context().gcs_address):
-            raise UsageError(f"This process is already connected to Ray at {current}. Leave out ray_address.")
         try:
-            yield
+            with connected(self._address):
+                yield
         except RayError as error:
             cause = escape(str(error).strip().rpartition("\n")[2], 400)
             raise Error(
@@ -85,11 +75,6 @@ class RayExecutor(Executor):
             raise type(error)(
                 f"{error} On Ray, every node must find the sources at the same paths, on a disk that all nodes share."
             ) from None
-        finally:
-            if ours:
-                ray.shutdown()
-                if signal.getsignal(signal.SIGTERM) != on_sigterm and on_sigterm is not None:
-                    signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in a handler of its own, and leaves it.
 
     def units(self, source: Input, first_source: int) -> Sequence[Any]:
         """Units grow in size as in number. The cluster has no say, so that any cluster writes the same bytes."""
@@ -110,28 +95,6 @@ class RayExecutor(Executor):
 
     def sink(self, destination: Destination) -> ShardSink:
         return _RemoteSink(destination)
-
-
-def _connect(address: str | None) -> None:
-    if address and "://" in address:
-        raise _client_refused()
-    try:
-        host, _, port = (address or "").rpartition(":")
-        if host:  # Ray itself would keep trying for many minutes.
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, OverflowError, RuntimeError, RayError) as error:
-        raise Error(
-            f"Cannot use Ray at {escape(address or 'this machine')}: {error}. "
-            "Run this on a node of the cluster, and give --ray-address as the head's HOST:PORT."
-        ) from None
-
-
-def _client_refused() -> Error:
-    return UsageError(
-        "--engine ray cannot work through a URL such as ray://. Run it on a node of the cluster, or with "
-        "`ray job submit`, and give --ray-address as the head's HOST:PORT or leave it out."
-    )
 
 
 def _most_tasks() -> int:
