@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 
 import csv2wds
+from tests.support.clouds import BUCKET, Cloud
 from tests.support.data import flights_like, numbered
 from tests.support.web import Web
 from tools import servers
@@ -18,8 +19,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+CLOUDS = ("AWS_", "AZURE_", "GOOGLE_", "GCSFS_", "FSSPEC_", "HF_TOKEN")
 # No client in any test, or in any process that a test starts, may look beyond this machine.
-for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+for name in [name for name in os.environ if name.startswith(CLOUDS) or name.lower().endswith("_proxy")]:
     del os.environ[name]
 os.environ.update(
     AWS_ACCESS_KEY_ID=servers.KEY,
@@ -28,6 +30,13 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    FSSPEC_GS_TOKEN="anon",
+    AZURE_STORAGE_CONNECTION_STRING=servers.azure_connection_string("http://127.0.0.1:9"),
+    HF_ENDPOINT="http://127.0.0.1:9",
+    HF_TOKEN_PATH=os.devnull,
+    HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
 )
 
@@ -94,6 +103,12 @@ def s3(request, _s3_endpoints):
 
 
 @pytest.fixture
+def moto(_s3_endpoints):
+    """It takes any key."""
+    return S3(_s3_endpoints("moto"), uuid.uuid4().hex)
+
+
+@pytest.fixture
 def seaweedfs(_s3_endpoints):
     """For what moto cannot show: it accepts a wrong secret, and can let two writers win a race."""
     return S3(_s3_endpoints("seaweedfs"), uuid.uuid4().hex)
@@ -103,6 +118,25 @@ def seaweedfs(_s3_endpoints):
 def any_s3(_s3_endpoints):
     """One S3 server, for slow tests: SeaweedFS where it is installed."""
     return S3(_s3_endpoints("seaweedfs" if servers.program("weed") else "moto"), uuid.uuid4().hex)
+
+
+@pytest.fixture(scope="session")
+def new_cloud_folder():
+    """Gives a fresh folder on the emulator for "gs" or "az"."""
+    started = {}
+
+    def make(scheme):
+        pytest.importorskip({"gs": "gcsfs", "az": "adlfs"}[scheme])
+        if scheme == "gs" and scheme not in started:
+            started[scheme] = stack.enter_context(servers.gcs_emulator(BUCKET))
+        elif scheme not in started:
+            need("azurite-blob")
+            started[scheme] = stack.enter_context(servers.azurite())
+            Cloud(scheme, started[scheme], "").driver.mkdir(BUCKET)
+        return Cloud(scheme, started[scheme], uuid.uuid4().hex)
+
+    with ExitStack() as stack:
+        yield make
 
 
 @pytest.fixture

@@ -21,11 +21,28 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
-_PASSING = {"slow_down": (503, "SlowDown"), "error": (500, "InternalError"), "throttle": (429, "TooManyRequests")}
-_REFUSALS = _PASSING | {"denied": (403, "AccessDenied"), "expired": (400, "ExpiredToken")}
+
+class Answer(NamedTuple):
+    """What a function that picks faults may return, to answer a request in place of the server."""
+
+    status: int
+    body: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+def s3_error(status: int, code: str, more: str = "", headers: Mapping[str, str] | None = None) -> Answer:
+    return Answer(status, f"<Error><Code>{code}</Code>{more}</Error>", tuple((headers or {}).items()))
+
+
+_PASSING = {
+    "slow_down": s3_error(503, "SlowDown"),
+    "error": s3_error(500, "InternalError"),
+    "throttle": s3_error(429, "TooManyRequests"),
+}
+_REFUSALS = _PASSING | {"denied": s3_error(403, "AccessDenied"), "expired": s3_error(400, "ExpiredToken")}
 # "reset" drops a request before the server sees it, and "lost" drops the answer once the server has acted.
 # "cut" and "stall" send half of the body, and then hang up or fall silent. "corrupt" flips one byte of a download.
 FAULTS = (*_REFUSALS, "reset", "lost", "cut", "stall", "corrupt")
@@ -41,12 +58,12 @@ class Request:
     query: str
     headers: Mapping[str, str]
     attempt: int  # how many times the same request came before
-    fault: str | None = None
+    fault: str | Answer | None = None
     status: int | None = None
     bytes: int = 0  # of the answer's body, as sent to the client
 
 
-Faults = float | Mapping[str, float] | Callable[[Request], str | None]
+Faults = float | Mapping[str, float] | Callable[[Request], str | Answer | None]
 
 
 class Proxy(ThreadingHTTPServer):
@@ -123,10 +140,11 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(self.server.delay)
         if request.fault == "reset":
             return self._reset()
-        if request.fault in _REFUSALS:
-            status, code = _REFUSALS[request.fault]
-            body = f"<Error><Code>{code}</Code></Error>".encode()
-            return self._answer(request, status, {"Content-Length": str(len(body))}, body)
+        if isinstance(answer := _REFUSALS.get(request.fault, request.fault), Answer):
+            body = answer.body.encode()
+            return self._answer(
+                request, answer.status, {"Content-Length": str(len(body)), **dict(answer.headers)}, body
+            )
         response, body = self._forward(sent)
         if request.fault == "lost":
             return self._reset()

@@ -1,5 +1,6 @@
-"""Real servers on loopback, for the tests and benchmarks: nginx, SeaweedFS, moto and Python's own."""
+"""Real servers on loopback, for the tests and benchmarks: nginx, SeaweedFS, moto, Azurite and others."""
 
+import base64
 import grp
 import os
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from random import SystemRandom
 
 KEY, SECRET = "testkey", "testsecret"
+_AZURE_KEY = base64.b64encode(SECRET.encode()).decode()
 
 _NGINX = """
 {user}daemon off; master_process off; pid nginx.pid; error_log stderr crit;
@@ -94,6 +96,29 @@ def seaweedfs() -> Iterator[str]:
 def moto() -> Iterator[str]:
     port = free_port()
     with _running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port) as url:
+        yield url
+
+
+@contextmanager
+def azurite() -> Iterator[str]:
+    """Microsoft's emulator of Azure's blobs. It knows the account `KEY`, whose key is `SECRET` in Base64."""
+    port = free_port()
+    command = [program("azurite-blob") or "azurite-blob", "--blobHost=127.0.0.1", f"--blobPort={port}", "--silent"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    path = os.pathsep.join([os.path.dirname(command[0]), os.environ["PATH"]])  # Its Node.js may lie beside it.
+    with _running(command, port, {"AZURITE_ACCOUNTS": f"{KEY}:{_AZURE_KEY}", "PATH": path}) as url:
+        yield url
+
+
+def azure_connection_string(url: str) -> str:
+    return f"AccountName={KEY};AccountKey={_AZURE_KEY};BlobEndpoint={url}/{KEY}"
+
+
+@contextmanager
+def gcs_emulator(bucket: str) -> Iterator[str]:
+    """An emulator of Google Cloud Storage, with one bucket."""
+    port, root = free_port(), str(Path(__file__).parents[1])
+    with _running([sys.executable, "-m", "tools.gcs_emulator", str(port), bucket], port, {"PYTHONPATH": root}) as url:
         yield url
 
 

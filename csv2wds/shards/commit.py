@@ -40,7 +40,9 @@ class _Occupied(Error):
 def writable_store(url: str, storage_options: Mapping[str, Any] | None) -> WritableStore:
     store = open_store(url, storage_options)
     if not isinstance(store, WritableStore):
-        raise UsageError(f"{store.url} can only be read. Write to a folder or to s3://, and serve it from there.")
+        raise UsageError(
+            f"{store.url} can only be read. Write to a folder, s3://, gs:// or az://, and copy or serve it."
+        )
     return store
 
 

@@ -1,4 +1,4 @@
-"""Reading and writing bytes on disk, over HTTP and on S3.
+"""Reading and writing bytes on disk, over HTTP, on S3, and through fsspec.
 
 A `Store` is a folder of named files. Code outside this package never looks at a URL's scheme. It asks the store what
 it can do (`high_latency`, `can_list`, `local_path`), or lets the store do it (`glob`, `identity`, `open_seekable`).
@@ -6,25 +6,28 @@ it can do (`high_latency`, `can_list`, `local_path`), or lets the store do it (`
 To add a kind of store, subclass `Store` or `WritableStore` in a new file, and add its scheme to `urls.SCHEMES`.
 """
 
-import importlib
+import importlib.util
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from csv2wds.errors import UsageError
+from csv2wds.storage.options import options_for
 from csv2wds.storage.store import Entry, NotFound, Store, Unavailable
-from csv2wds.storage.urls import SCHEMES, local_path, public_url, scheme, split_url
+from csv2wds.storage.urls import OTHER_SCHEME, SCHEMES, local_path, public_url, scheme, split_url
 
 __all__ = ["Entry", "NotFound", "Store", "Unavailable", "local_path", "open_store", "public_url", "split_url"]
+
+_CHAINED = re.compile(r"\w+::(?=(\w+::)*\w+://)|\w+://(?=[^\[?]*::\w+://)")
 
 
 def open_store(url: str, storage_options: Mapping[str, Any] | None = None) -> Store:
     """Return the store for a folder or prefix: a `WritableStore` if it can be written to. Nothing is read yet."""
-    if not (found := SCHEMES.get(scheme(url))):
-        known = ", ".join(f"{name}://" for name in SCHEMES if name)
-        raise UsageError(
-            f"{public_url(url)}: {scheme(url)}:// is not supported. Use a path or one of {known}. "
-            "For another store that speaks S3, use s3:// and set AWS_ENDPOINT_URL."
-        )
+    if chained := _CHAINED.match(url):
+        raise UsageError(f"{chained[0]}...: fsspec's chained URLs are not supported. For a cache, pass cache_dir.")
+    found = SCHEMES.get(scheme(url), OTHER_SCHEME)
+    if found.driver and not importlib.util.find_spec(found.driver):
+        raise UsageError(f"{public_url(url)}: this needs {found.driver}. Run: pip install 'csv2wds[{found.extra}]'")
     module, _, name = found.store_class.rpartition(".")
-    store: Store = getattr(importlib.import_module(module), name)(url, storage_options)
+    store: Store = getattr(importlib.import_module(module), name)(url, options_for(scheme(url), storage_options))
     return store

@@ -180,7 +180,12 @@ class BucketClient:
                 del request.headers[name]
                 request.headers[name] = value
 
+        def stay(context: dict[str, Any], **_: object) -> None:
+            """boto3 asks for the region of a redirect that names none, and again for ever if that is redirected too."""
+            context.setdefault("s3_redirect", {})["redirected"] = True
+
         client.meta.events.register("before-sign.s3", add_headers)
+        client.meta.events.register("before-call.s3.HeadBucket", stay)
         return client
 
 

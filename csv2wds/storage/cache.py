@@ -1,19 +1,20 @@
 """A size-limited cache of blocks on local disk, which all processes on a machine can share.
 
 Entries are named by their checksum and length, so datasets cannot collide. The file `ledger` holds the number of bytes
-in use, and is also the lock that writers take.
+in use, and is also the lock that writers take. Without that lock, only the limit becomes inexact.
 """
 
 import logging
 import os
 import re
+import secrets
 from contextlib import suppress
 
 from csv2wds.storage.locks import file_lock
 
 log = logging.getLogger("csv2wds")
 
-_ENTRY = re.compile(r"[0-9a-f]{16}-\d+")
+_ENTRY = re.compile(r"[0-9a-f]{16}-\d+(\.[0-9a-f]{8})?")
 # Evicting takes a scan of the whole folder, so make room for many entries at once.
 _FILL_AFTER_EVICTING = 0.9
 
@@ -40,10 +41,12 @@ class Cache:
         """Add a block. If the disk fails, warn once and add no more."""
         if not self._writable or len(data) > self._size:
             return
-        path, unfinished = self._path(checksum, len(data)), os.path.join(self._folder, "unfinished")
+        path = self._path(checksum, len(data))
+        # Where locks are absent or unseen, others write at the same time. A leftover of a kill is evicted in its turn.
+        unfinished = f"{path}.{secrets.token_hex(4)}"
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with file_lock(os.path.join(self._folder, "ledger")) as ledger:
+            with file_lock(os.path.join(self._folder, "ledger"), best_effort=True) as ledger:
                 recorded = os.pread(ledger, 20, 0)
                 used = int(recorded) if recorded.isdigit() else self._evict(self._size)
                 with suppress(FileNotFoundError):

@@ -1,5 +1,6 @@
 """A folder on a local or mounted disk."""
 
+import errno
 import glob
 import io
 import os
@@ -10,7 +11,6 @@ from typing import Any, BinaryIO
 
 from csv2wds.errors import Error
 from csv2wds.storage.locks import file_lock
-from csv2wds.storage.options import StorageOptions
 from csv2wds.storage.store import LOCK_NAME, Entry, NotFound, WritableStore, Write, locked_by_another
 from csv2wds.storage.urls import local_path
 
@@ -34,7 +34,6 @@ class DiskStore(WritableStore):
     can_list = True
 
     def __init__(self, url: str, storage_options: Mapping[str, Any] | None = None) -> None:
-        StorageOptions.parse(storage_options)  # None of them applies here, but a mistake is still reported.
         self.url = os.path.abspath(local_path(url))
 
     def local_path(self, name: str) -> str:
@@ -121,7 +120,7 @@ class DiskStore(WritableStore):
                 os.fsync(file.fileno())
                 if not replace and os.path.lexists(path):
                     raise locked_by_another(self.url)
-                os.replace(unfinished, path)
+                _rename(unfinished, path)
                 _sync_folder(folder)
         finally:
             with suppress(OSError):
@@ -166,6 +165,18 @@ class DiskStore(WritableStore):
                     os.unlink(path)
                     if made_folder:
                         os.rmdir(self.url)  # This fails, as it should, if anything was written.
+
+
+def _rename(source: str, target: str) -> None:
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
+            raise
+        raise Error(
+            f"{target}: cannot write: this file system cannot rename a file, which a safe commit needs. If it is a "
+            "mounted bucket, as with Mountpoint for S3, write to the bucket's own URL. Loading from the mount works."
+        ) from None
 
 
 def _sync_folder(folder: str) -> None:

@@ -9,7 +9,7 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
@@ -261,13 +261,10 @@ class HttpStore(Store):
         response.close()
         raise Error(f"{self.locate(name)}: the server redirects in a loop. Check the URL.")
 
-    @cached_property
+    @property
     def _base(self) -> str:
-        """The folder's URL as it is requested, with any `..` resolved."""
-        try:
-            return urllib3.util.parse_url(self.url).url.rstrip("/")
-        except ValueError:
-            raise InvalidUrl from None
+        """The folder's URL as it is requested."""
+        return _normalized(self.url)
 
     def _url(self, name: str) -> str:
         query = self._query
@@ -279,6 +276,14 @@ class HttpStore(Store):
     def _headers_for(self, target: str) -> dict[str, str]:
         """Another host gets neither the login nor the user's headers."""
         return self._headers if parse_url(target)[0] == parse_url(self._base)[0] else {}
+
+
+@lru_cache(256)
+def _normalized(url: str) -> str:
+    try:
+        return urllib3.util.parse_url(url).url.rstrip("/")
+    except ValueError:
+        raise InvalidUrl from None
 
 
 def _busy(response: Response) -> TransientError:

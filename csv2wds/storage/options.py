@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from csv2wds.errors import UsageError, format_names, one_of, true_or_false
+from csv2wds.storage.urls import SCHEMES
 
 # The options are named as in s3fs, and so in pandas. boto3's names are accepted too.
 _ALIASES = {
@@ -16,6 +17,27 @@ _ALIASES = {
     "profile_name": "profile",
     "region_name": "region",
 }
+
+
+def options_for(scheme: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the options for one kind of store: those at the top of the dict, and those under its scheme."""
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"storage_options must be a dict, not a {type(given).__name__}.")
+    shared, own = {}, dict[str, Any]()
+    for name, value in (given or {}).items():
+        if not isinstance(value, Mapping) or not _is_scheme(name):
+            shared[name] = value
+        elif SCHEMES.get(name, name) == SCHEMES.get(scheme, scheme):
+            own |= value
+    return shared | own
+
+
+def _is_scheme(name: str) -> bool:
+    if name in SCHEMES or name in ("headers", "client_kwargs", "s3_additional_kwargs"):
+        return name in SCHEMES
+    import fsspec  # It takes a while, and most options do not need it.
+
+    return name in fsspec.available_protocols()
 
 
 @dataclass(frozen=True)
@@ -68,14 +90,13 @@ class StorageOptions:
     @classmethod
     def parse(cls, given: Mapping[str, Any] | None) -> Self:
         """Check the user's dict. A value of None stands for the default."""
-        if not isinstance(given, Mapping | None):
-            raise UsageError(f"storage_options must be a dict, not a {type(given).__name__}.")
         flat = dict(given or {})
         flat.update(flat.pop("client_kwargs", None) or {})
         named = {_ALIASES.get(name, name): value for name, value in flat.items() if value is not None}
         known = [option.name for option in fields(cls)]
         if unknown := [name for name in named if name not in known]:
             raise UsageError(
-                f"storage_options: {format_names(unknown)} is not known. The options are {format_names(known)}."
+                f"storage_options: {format_names(unknown)} is not known. The options are {format_names(known)}. "
+                "Put those of another store under its scheme, as in {'gs': {'project': ...}}."
             )
         return cls(**named)

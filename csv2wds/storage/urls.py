@@ -12,7 +12,12 @@ class Scheme(NamedTuple):
 
     store_class: str  # by name, so that a local run never imports urllib3 or boto3
     web_syntax: bool = False  # If true, `?` starts a query and names are %-escaped. If not, both are plain characters.
+    driver: str | None = None  # the module of its fsspec driver
+    extra: str | None = None  # that installs the driver
 
+
+_GOOGLE = Scheme("csv2wds.storage.clouds.GoogleStore", driver="gcsfs", extra="gcs")
+_AZURE = Scheme("csv2wds.storage.clouds.AzureStore", driver="adlfs", extra="azure")
 
 SCHEMES = {
     "": Scheme("csv2wds.storage.disk.DiskStore"),
@@ -20,7 +25,14 @@ SCHEMES = {
     "http": Scheme("csv2wds.storage.http.HttpStore", web_syntax=True),
     "https": Scheme("csv2wds.storage.http.HttpStore", web_syntax=True),
     "s3": Scheme("csv2wds.storage.s3.S3Store"),
+    "gs": _GOOGLE,
+    "gcs": _GOOGLE,
+    "az": _AZURE,
+    "abfs": _AZURE,
+    "abfss": _AZURE,
+    "hf": Scheme("csv2wds.storage.hub.HubStore", driver="huggingface_hub", extra="hf"),
 }
+OTHER_SCHEME = Scheme("csv2wds.storage.fsspec_store.FsspecStore", web_syntax=True)  # for any that fsspec knows
 _PATH_SCHEMES = ("", "file")
 
 WILDCARD = re.compile(r"[*?[]")
@@ -28,6 +40,8 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _LOGIN = re.compile(r"(?<=://)[^/?]*@")
 # A password that holds an unescaped / or ?. It is recognized by a colon that is not followed by a port.
 _UNESCAPED_LOGIN = re.compile(r"(?<=://)[^/?@:\[]*:(?!\d*(?:[/?]|$))[^@]*[/?].*@")
+_PASSWORD = re.compile(r"(?<=://)[^/?]*:[^/?]*@")
+_SIGNATURE = re.compile(r"\?.*\bsig=.*", re.DOTALL)
 
 
 def scheme(url: str) -> str:
@@ -51,6 +65,8 @@ def public_url(url: str) -> str:
     """Return the URL without its login and its query, either of which may hold a secret."""
     if scheme(url) in _PATH_SCHEMES:
         return url
+    if SCHEMES.get(scheme(url)) is _AZURE:  # In container@account, nothing is secret.
+        return _SIGNATURE.sub("", _PASSWORD.sub("", _UNESCAPED_LOGIN.sub("", url, count=1), count=1))
     return _LOGIN.sub("", split_query(_UNESCAPED_LOGIN.sub("", url, count=1))[0], count=1)
 
 
@@ -81,5 +97,4 @@ def matches_glob(pattern: list[str], path: list[str], *, or_parent: bool = False
 
 
 def _has_web_syntax(url: str) -> bool:
-    found = SCHEMES.get(scheme(url))
-    return found is None or found.web_syntax  # The query of a mistyped URL must stay out of the error, too.
+    return SCHEMES.get(scheme(url), OTHER_SCHEME).web_syntax  # So the query of a mistyped URL stays out of the error.

@@ -55,14 +55,17 @@ def test_failing_to_tidy_up_after_the_commit_is_only_a_warning(any_s3, caplog):
     assert len(any_s3.names()) == 4
 
 
-@pytest.fixture(params=["disk", "seaweedfs"])
+@pytest.fixture(params=["disk", "seaweedfs", "gs", "az"])
 def dest(request, tmp_path, monkeypatch):
     if request.param == "disk":
         return {"dest": tmp_path / "out"}
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
+    if request.param in ("gs", "az"):
+        cloud = request.getfixturevalue("new_cloud_folder")(request.param)
+        return {"dest": cloud.url, "storage_options": cloud.options}
     s3 = request.getfixturevalue("seaweedfs")
     for _ in range(2):  # A server that has just started would hold up the lease.
         s3.client.put_object(Bucket=s3.bucket, Key=f"{s3.prefix}-warm", Body=b"up")
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.05)
     return {"dest": s3.url, "storage_options": s3.options}
 
 

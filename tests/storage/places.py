@@ -77,6 +77,8 @@ def scripted(answer, tls=None):
             self.end_headers()
             self.wfile.write(body)
 
+        do_CONNECT = do_GET
+
         def log_message(self, *_):
             pass
 

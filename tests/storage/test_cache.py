@@ -1,6 +1,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -121,3 +122,11 @@ def test_a_cache_dir_that_cannot_be_made_only_turns_caching_off(dataset, web, tm
     (tmp_path / "file").touch()
     assert epoch(web(dataset()).url, cache_dir=tmp_path / "file") == epoch(dataset())
     assert "without adding to the cache" in caplog.text
+
+
+def test_the_cache_works_on_a_file_system_with_no_locks(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError))
+    reading, clean = loader(dataset(), cache_dir=tmp_path), loader(dataset())
+    assert epoch(reading) == epoch(clean)
+    fetched = reading.metrics.bytes
+    assert (epoch(reading), reading.metrics.bytes) == (epoch(clean), fetched)

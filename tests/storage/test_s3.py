@@ -2,7 +2,6 @@ import json
 import re
 import sys
 import tempfile
-import uuid
 
 import numpy as np
 import pandas as pd
@@ -24,12 +23,6 @@ pytestmark = pytest.mark.slow
 def no_keys(monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-
-
-@pytest.fixture
-def moto(_s3_endpoints):
-    """It takes any key."""
-    return S3(_s3_endpoints("moto"), uuid.uuid4().hex)
 
 
 def keys_used(proxy):

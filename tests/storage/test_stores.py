@@ -1,5 +1,6 @@
-"""The same guarantees on disk, nginx, http.server, moto and SeaweedFS."""
+"""The same guarantees on disk, nginx, http.server, moto, SeaweedFS, and the emulators of Google and Azure."""
 
+import errno
 import io
 import pickle
 import random
@@ -18,8 +19,8 @@ from tools import servers
 DATA = random.Random(0).randbytes(200_000)
 
 
-@pytest.fixture(scope="module", params=["disk", *slow("nginx", "python_http", "moto", "seaweedfs")])
-def publish(request, tmp_path_factory, _s3_endpoints):
+@pytest.fixture(scope="module", params=["disk", *slow("nginx", "python_http", "moto", "seaweedfs", "gs", "az")])
+def publish(request, tmp_path_factory, _s3_endpoints, new_cloud_folder):
     """Puts files somewhere new, and gives the URL and the storage options."""
     root = tmp_path_factory.mktemp("served")
     if request.param == "nginx":
@@ -27,6 +28,9 @@ def publish(request, tmp_path_factory, _s3_endpoints):
 
     def put(files):
         folder = uuid.uuid4().hex
+        if request.param in ("gs", "az"):
+            (cloud := new_cloud_folder(request.param)).upload(files)
+            return cloud.url, cloud.options
         if request.param in ("moto", "seaweedfs"):
             upload(s3 := S3(_s3_endpoints(request.param), folder), files)
             return s3.url, s3.options
@@ -110,11 +114,14 @@ def test_csv_files_convert_from_any_store(publish, tmp_path):
     assert made.to_arrow().to_pydict() == numbered(900).to_dict("list")
 
 
-@pytest.fixture(params=["disk", *slow("moto", "seaweedfs")])
-def writable(request, tmp_path, _s3_endpoints):
+@pytest.fixture(params=["disk", *slow("moto", "seaweedfs", "gs", "az")])
+def writable(request, tmp_path, _s3_endpoints, new_cloud_folder):
     """A store, a function that returns its files without going through it, and its storage options."""
     if request.param == "disk":
         return open_store(str(tmp_path)), lambda: files_in(tmp_path), None
+    if request.param in ("gs", "az"):
+        cloud = new_cloud_folder(request.param)
+        return open_store(cloud.url, cloud.options), cloud.files, cloud.options
     s3 = S3(_s3_endpoints(request.param), uuid.uuid4().hex)
 
     def files():
@@ -186,3 +193,13 @@ def test_files_that_are_not_ours_outlive_every_kind_of_conversion(writable):
     assert {name: left.pop(name) for name in theirs} == theirs
     assert sorted(name.partition("-")[0] for name in left) == ["index", "manifest.json", "shard", "shard", "values"]
     assert made.to_arrow()["id"].to_pylist() == list(range(150))
+
+
+def test_a_mounted_bucket_that_cannot_rename_is_refused_with_its_cause(tmp_path, monkeypatch):
+    def no_rename(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("os.replace", no_rename)
+    with pytest.raises(csv2wds.Error, match=r"cannot rename.*Mountpoint for S3"):
+        csv2wds.convert(numbered(10), tmp_path)
+    assert files_in(tmp_path) == {}

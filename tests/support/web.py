@@ -14,7 +14,7 @@ class Web(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, folder, ranges=True):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), WebHandler)
         self.folder, self.ranges, self.log = Path(folder), ranges, []
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -33,7 +33,7 @@ class Web(ThreadingHTTPServer):
         return [request for request in self.log if request.path.endswith(".tar")]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class WebHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -51,6 +51,9 @@ class _Handler(BaseHTTPRequestHandler):
                     f"bytes {start}-{start + len(body) - 1}/{size}" if body else f"bytes */{size}"
                 )
         self.server.log.append(Request(path, query, dict(self.headers), len(body)))
+        self.answer(status, headers, body)
+
+    def answer(self, status, headers, body=b""):
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
