@@ -20,15 +20,15 @@ uint64_t text_word(const uint8_t* text, uint32_t size) {
     return hash ^ load<uint64_t>(text + size - 8);
 }
 
-}  // namespace
-
 // The top bits of a second product, since the low bits of `mix` alone cluster for values such as consecutive numbers.
-inline size_t ValueTable::first_slot(uint64_t word) const {
-    return mix(word) * 0x94D049BB133111EB >> (std::countl_zero(uint64_t{slots_.size()}) + 1);
+size_t first_slot(uint64_t word, size_t slots) {
+    return mix(word) * 0x94D049BB133111EB >> (std::countl_zero(uint64_t{slots}) + 1);
 }
 
+}  // namespace
+
 inline uint32_t ValueTable::add_one(const Counted& value, const uint8_t* its_long_text) {
-    size_t slot = first_slot(value.word);
+    size_t slot = first_slot(value.word, slots_.size());
     for (; slots_[slot]; slot = (slot + 1) & (slots_.size() - 1)) {
         const uint32_t position = slots_[slot] - 1;
         Counted& known = values_[position];
@@ -46,25 +46,12 @@ inline uint32_t ValueTable::add_one(const Counted& value, const uint8_t* its_lon
     return (slots_[slot] = uint32_t(++size_)) - 1;
 }
 
-void ValueTable::reserve(size_t count) {
-    if (count <= room_) return;
-    room_ = std::bit_ceil(count);
-    const auto old = std::exchange(values_, std::unique_ptr<Counted[]>(new Counted[room_]));
-    std::copy_n(old.get(), size_, values_.get());
-    slots_.assign(2 * room_, 0);
-    for (size_t position = 0; position < size_; ++position) {
-        size_t slot = first_slot(values_[position].word);
-        while (slots_[slot]) slot = (slot + 1) & (slots_.size() - 1);
-        slots_[slot] = uint32_t(position + 1);
-    }
-}
-
 void ValueTable::index(const Values& text, size_t most, uint32_t* positions) {
     size_ = text_size_ = 0;
     long_text_.clear();
-    std::fill(slots_.begin(), slots_.end(), 0);
-    // More room than is needed, since a collision costs a mispredicted branch.
-    reserve(text.count + std::min<size_t>(text.count, 16384));
+    if (text.count >= room_) values_.reset(new Counted[room_ = text.count + 1]);
+    // More slots than are needed, since a collision costs a mispredicted branch.
+    slots_.assign(std::bit_ceil(2 * (text.count + std::min<size_t>(text.count, 16384)) + 2), 0);
     vectorized([&] {
         const uint8_t* bytes = text.text.data();
         const uint64_t* pieces = text.words.data();
@@ -75,40 +62,80 @@ void ValueTable::index(const Values& text, size_t most, uint32_t* positions) {
     });
 }
 
-void ValueTable::add(std::span<const Counted> more, const uint8_t* their_long_text) {
-    reserve(size_ + more.size());
-    vectorized([&] {
-        // A dataset's tables do not fit in the cache, so a slot is fetched well ahead, and then the value that it
-        // names.
-        for (size_t i = 0; i < more.size(); ++i) {
-            if (i + 32 < more.size()) {
-                __builtin_prefetch(&slots_[first_slot(more[i + 32].word)]);
-                __builtin_prefetch(&values_[std::max(slots_[first_slot(more[i + 16].word)], 1u) - 1]);
-            }
-            add_one(more[i], their_long_text);
+void ColumnTally::reserve(size_t count) {
+    if (3 * count <= 2 * table_.slots.size()) return;
+    const size_t size = std::bit_ceil(3 * count / 2 + 2);
+    const auto slots = std::exchange(table_.slots, std::vector<Slot>(size));
+    const auto starts = std::exchange(table_.starts, std::vector<uint32_t>(table_.starts.empty() ? 0 : size));
+    for (size_t old = 0; old < slots.size(); ++old) {
+        if (!slots[old].count_and_size) continue;
+        size_t slot = first_slot(slots[old].word, size);
+        while (table_.slots[slot].count_and_size) slot = (slot + 1) & (size - 1);
+        table_.slots[slot] = slots[old];
+        if (!starts.empty()) table_.starts[slot] = starts[old];
+    }
+}
+
+inline void ColumnTally::add_one(const Counted& value, size_t slot, const uint8_t* its_long_text) {
+    auto& [slots, starts, long_text, size, text_size] = table_;
+    const uint64_t count = uint64_t(value.count) << kSizeBits;
+    for (; slots[slot].count_and_size; slot = (slot + 1) & (slots.size() - 1)) {
+        Slot& known = slots[slot];
+        if (known.word == value.word && (known.count_and_size & low_bits(kSizeBits)) == value.size &&
+            (value.size <= 8 || !std::memcmp(&long_text[starts[slot]], its_long_text + value.start, value.size))) {
+            known.count_and_size += count;
+            return;
         }
-    });
+    }
+    slots[slot] = {value.word, count | (value.size & low_bits(kSizeBits))};
+    ++size, text_size += value.size;
+    if (value.size <= 8) return;
+    starts.resize(slots.size());
+    starts[slot] = uint32_t(long_text.size());
+    long_text.insert(long_text.end(), its_long_text + value.start, its_long_text + value.start + value.size);
 }
 
 void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, size_t most_values, size_t most_bytes) {
+    constexpr size_t kAhead = 32;
     const std::lock_guard lock(mutex_);
     if (given_up()) return;
-    table_.add(more, long_text);
-    if (table_.values().size() > most_values || table_.text_size() > most_bytes) given_up_ = true, table_ = {};
+    reserve(table_.size + more.size());
+    vectorized([&] {
+        size_t firsts[kAhead];
+        for (size_t i = 0; i < more.size() + kAhead; ++i) {
+            if (i >= kAhead) add_one(more[i - kAhead], firsts[i % kAhead], long_text);
+            if (i >= more.size()) continue;
+            firsts[i % kAhead] = first_slot(more[i].word, table_.slots.size());
+            __builtin_prefetch(&table_.slots[firsts[i % kAhead]], 1);
+        }
+    });
+    // The second limit also keeps every size within its bits.
+    if (table_.size > most_values || table_.text_size > std::min<size_t>(most_bytes, low_bits(kSizeBits))) {
+        given_up_ = true, table_ = {};
+    }
 }
 
-ValueTable ColumnTally::take() {
+ValueList ColumnTally::take() {
     const std::lock_guard lock(mutex_);
-    return std::exchange(table_, {});
+    auto [slots, starts, long_text, size, text_size] = std::exchange(table_, {});
+    ValueList list{std::vector<Counted>(size + 1), std::move(long_text), text_size};
+    for (size_t slot = 0, next = 0; slot < slots.size(); ++slot) {
+        const auto [word, both] = slots[slot];
+        const uint32_t start = starts.empty() ? 0 : starts[slot];
+        list.values[next] = {word, uint32_t(both & low_bits(kSizeBits)), start, int64_t(both >> kSizeBits)};
+        next += both != 0;
+    }
+    list.values.pop_back();
+    return list;
 }
 
-std::vector<uint32_t> sorted_positions(const ValueTable& table, Family family) {
-    const auto values = table.values();
+std::vector<uint32_t> sorted_positions(const ValueList& list, Family family) {
+    const auto& values = list.values;
     // A radix sort by a key of 8 bytes, which settles all but text that begins alike.
     std::vector<uint64_t> keys(values.size());
     std::vector<uint32_t> order(values.size()), next(values.size());
     for (uint32_t i = 0; i < values.size(); ++i) {
-        const uint64_t word = load<uint64_t>(values[i].bytes(table.long_text()));
+        const uint64_t word = load<uint64_t>(values[i].bytes(list.long_text.data()));
         keys[i] = family == Family::Text ? __builtin_bswap64(word) : word ^ uint64_t{family == Family::Signed} << 63;
         order[i] = i;
     }
@@ -122,7 +149,7 @@ std::vector<uint32_t> sorted_positions(const ValueTable& table, Family family) {
     }
     const auto text = [&](uint32_t position) {
         const Counted& value = values[position];
-        return std::string_view(reinterpret_cast<const char*>(value.bytes(table.long_text())), value.size);
+        return std::string_view(reinterpret_cast<const char*>(value.bytes(list.long_text.data())), value.size);
     };
     for (auto first = order.begin(), stop = first; first != order.end(); first = stop) {
         while (stop != order.end() && keys[*stop] == keys[*first]) ++stop;

@@ -20,7 +20,7 @@ struct Counted {
     }
 };
 
-// A hash table that keeps its values in the order in which they first came.
+// The values of one block, in the order in which they first came.
 class ValueTable {
   public:
     std::span<const Counted> values() const { return {values_.get(), size_}; }
@@ -29,11 +29,8 @@ class ValueTable {
 
     // Starts anew with a block's text, and gives each value's position. Stops once there are more than `most` values.
     void index(const Values& text, size_t most, uint32_t* positions);
-    void add(std::span<const Counted> more, const uint8_t* their_long_text);
 
   private:
-    void reserve(size_t count);
-    size_t first_slot(uint64_t word) const;
     uint32_t add_one(const Counted& value, const uint8_t* its_long_text);
 
     std::vector<uint32_t> slots_;  // a position plus one, or 0
@@ -42,18 +39,42 @@ class ValueTable {
     size_t size_ = 0, room_ = 0, text_size_ = 0;
 };
 
+// Distinct values in no order, with the bytes of those that are longer than a word.
+struct ValueList {
+    std::vector<Counted> values;
+    std::vector<uint8_t> long_text;
+    size_t text_size = 0;
+};
+
 // The counts of one column, to which any thread may add. It gives up for good once they pass its limits.
 class ColumnTally {
   public:
     bool given_up() const { return given_up_.load(std::memory_order_relaxed); }
     void add(std::span<const Counted> more, const uint8_t* long_text, size_t most_values, size_t most_bytes);
     // Leaves the tally empty.
-    ValueTable take();
+    ValueList take();
 
   private:
+    // A dataset's tables do not fit in the cache. So a slot holds all of a short value, which then costs one miss.
+    struct Slot {
+        uint64_t word;
+        uint64_t count_and_size;  // 0 in a free slot
+    };
+    static constexpr unsigned kSizeBits = 24;
+
+    struct Table {
+        std::vector<Slot> slots;
+        std::vector<uint32_t> starts;  // of each slot's long text; empty until there is any
+        std::vector<uint8_t> long_text;
+        size_t size = 0, text_size = 0;
+    };
+
+    void reserve(size_t count);
+    void add_one(const Counted& value, size_t slot, const uint8_t* its_long_text);
+
     std::mutex mutex_;
     std::atomic<bool> given_up_ = false;
-    ValueTable table_;
+    Table table_;
 };
 
 struct Tally {
@@ -65,7 +86,7 @@ struct Tally {
     size_t most_values, most_bytes;  // for each column
 };
 
-// Returns the positions of a table's values in ascending order: of numbers, or of the bytes of text.
-std::vector<uint32_t> sorted_positions(const ValueTable& table, Family family);
+// Returns the positions of a list's values in ascending order: of numbers, or of the bytes of text.
+std::vector<uint32_t> sorted_positions(const ValueList& list, Family family);
 
 }  // namespace csv2wds::encode

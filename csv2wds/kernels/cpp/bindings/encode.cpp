@@ -122,28 +122,31 @@ nb::object encode_table(nb::handle table, Tally* tally, Out<int64_t, -1> missing
 nb::object take_counts(Tally& tally, size_t index, bool is_text, bool is_signed) {
     ColumnTally& column = tally.columns.at(index);
     if (column.given_up()) return nb::none();
-    const ValueTable table = column.take();
-    const size_t size = table.values().size();
+    const ValueList list = [&] {
+        const nb::gil_scoped_release free;
+        return column.take();
+    }();
+    const size_t size = list.values.size();
     std::unique_ptr<int64_t[]> counts(new int64_t[size]), numbers(new int64_t[size + 1]);
-    std::unique_ptr<uint8_t[]> text(new uint8_t[table.text_size() + 8]);
+    std::unique_ptr<uint8_t[]> text(new uint8_t[list.text_size + 8]);
     {
         const nb::gil_scoped_release free;
-        const auto order = sorted_positions(table, is_text     ? Family::Text
+        const auto order = sorted_positions(list, is_text     ? Family::Text
                                                    : is_signed ? Family::Signed
                                                                : Family::Unsigned);
         int64_t end = 0;
         for (size_t i = 0; i < size; ++i) {
-            const Counted& value = table.values()[order[i]];
+            const Counted& value = list.values[order[i]];
             counts[i] = value.count;
             numbers[i] = is_text ? end : int64_t(value.word);
             value.size <= 8 ? std::memcpy(&text[end], &value.word, 8)
-                            : std::memcpy(&text[end], value.bytes(table.long_text()), value.size);
+                            : std::memcpy(&text[end], value.bytes(list.long_text.data()), value.size);
             end += value.size;
         }
         numbers[size] = end;
     }
     return nb::make_tuple(to_numpy(std::move(counts), size), to_numpy(std::move(numbers), size + is_text),
-                          to_numpy(std::move(text), table.text_size()));
+                          to_numpy(std::move(text), list.text_size));
 }
 
 }  // namespace
