@@ -8,7 +8,9 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import closing
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -131,6 +133,20 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def in_background(items: Generator[T, None, None], ahead: int) -> Generator[T, None, None]:
+    """Run a generator on a thread of its own, up to so many items ahead of the consumer. With 0, run it in place."""
+    if not ahead:
+        yield from items
+        return
+    with Pool(1) as thread:
+        try:
+            with closing(thread.map(lambda _: list(islice(items, 1)), count(), ahead + 1)) as results:
+                while taken := next(results):
+                    yield taken.pop()
+        finally:
+            wait([thread.submit(items.close)], _JOIN_SECONDS)
 
 
 def _work(jobs: queue.SimpleQueue[_Job | None], closed: threading.Event) -> None:

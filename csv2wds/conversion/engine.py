@@ -116,7 +116,7 @@ class Engine:
         executor = self.executor
         gather_bytes = executor.shuffle_bytes if self.recipe.shuffle else executor.report_bytes
         readers = [
-            UnitReader(self.input.read, unit, number, router, self.first_row, gather_bytes)
+            UnitReader(self.input.read, unit, number, router, self.first_row, gather_bytes, executor.read_ahead)
             for number, unit in enumerate(units)
         ]
         if router.needs_keys and len(readers) > 1:

@@ -20,7 +20,7 @@ from csv2wds.kernels.encode import RowSizes
 from csv2wds.shards.blocks import BlockInfo, BlockStream, StreamStart
 from csv2wds.shards.options import ShardOptions
 from csv2wds.stats.statistics import Totals
-from csv2wds.threads import Pool
+from csv2wds.threads import Pool, in_background
 
 _MOST_BAD_ROWS = 50_000  # in one report
 
@@ -45,13 +45,14 @@ class UnitReader:
     router: Router
     first_row: int  # the number of the unit's first row in the whole input
     gather_bytes: int  # Tables are joined up to this size, which depends on their values alone.
+    read_ahead: int
 
     def __call__(self, pool: Pool) -> Generator[Rows, None, None]:
         findings, sizes = Findings(), RowSizes(self.router.schema)
         tables: list[pa.Table] = []
         report, size, bad_rows = ReadReport(), 0, 0
         try:
-            with closing(self.read(self.unit, pool, findings)) as pieces:
+            with closing(in_background(self.read(self.unit, pool, findings), self.read_ahead)) as pieces:
                 for table, counts in self._selected(pieces, pool):
                     tables.append(table)
                     report.counts.append(counts)

@@ -36,6 +36,8 @@ class Executor(ABC):
     report_bytes: int
     # The bytes of rows that a shuffle holds in memory at once, in each task or thread.
     shuffle_bytes: int
+    # Above 0, a task reads its unit on a thread of its own, and up to so many tables ahead.
+    read_ahead = 0
 
     def started(self) -> AbstractContextManager[None]:
         """Tasks can be run inside this block."""

@@ -1,4 +1,4 @@
-"""The executor of `--engine local`. A task runs in the calling thread, and spreads its work over a pool of threads."""
+"""The executor of `--engine local`. Tasks run one after the other, and each spreads its work over a pool."""
 
 import os
 import tempfile
@@ -14,7 +14,7 @@ from csv2wds.errors import Error
 from csv2wds.ingest.input import Input
 from csv2wds.shards.commit import Destination
 from csv2wds.shards.packer import ShardSink, StoreSink
-from csv2wds.threads import Pool
+from csv2wds.threads import Pool, in_background
 
 T = TypeVar("T")
 
@@ -26,15 +26,19 @@ class ThreadExecutor(Executor):
     report_bytes = 0  # A report costs nothing here, so rows and blocks flow on one by one.
     shuffle_bytes = 16 << 20
 
-    def __init__(self, pool: Pool, scratch: Path) -> None:
+    def __init__(self, pool: Pool, scratch: Path, *, on_disk: bool = True) -> None:
         self._pool, self._scratch = pool, scratch
+        # One thread that reads, cuts blocks and writes shards cannot feed many, so each of the three then gets its own.
+        # That is only for files on disk: Ctrl-C must reach a stalled request, and a user's iterator keeps its thread.
+        staged = on_disk and pool.threads > 2
+        self.read_ahead, self._write_behind = 2 * staged, min(pool.threads, 16) * staged
 
     def units(self, source: Input, first_source: int) -> Sequence[Any]:
         return [source.whole(first_source)]
 
     def run(self, tasks: Iterable[Task[Reported[T]]]) -> Generator[tuple[T, Sequence[Handle]], None, None]:
         for task in tasks:
-            yield from _start(task, self._pool)
+            yield from in_background(_start(task, self._pool), self._write_behind)
 
     def chain(self, readers: Iterable[Task[T]]) -> Iterable[Task[T]]:
         return [Task(partial(_run_ahead, readers))]
