@@ -27,6 +27,13 @@ class UsageError(Error, ValueError):
     """An argument is wrong in itself, whatever the data. The command exits with 2."""
 
 
+class UnknownColumn(Error):
+    """An argument names a column that is not there. `unknown_column` makes it."""
+
+    name: str
+    known: Sequence[str]
+
+
 def escape(text: str, limit: int | None = None) -> str:
     """Spell out control characters, so that text from a file cannot steer a terminal, and cut it at `limit`."""
     if limit is not None and len(text) > limit:
@@ -67,9 +74,11 @@ def unknown_column(name: object, known: Sequence[str], argument: str) -> Error:
     folded = {column.casefold(): column for column in known}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
     hint = f" Did you mean {format_names([folded[nearest[0]]])}?" if nearest else ""
-    return Error(
+    error = UnknownColumn(
         f"{argument}: there is no column {format_names([str(name)])}.{hint} The columns are {format_names(known)}."
     )
+    error.name, error.known = str(name), known
+    return error
 
 
 def whole_number(argument: str, value: object, least: int) -> int:

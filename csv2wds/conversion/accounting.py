@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from csv2wds.conversion.routing import Observed
 from csv2wds.errors import Error
 from csv2wds.ingest.input import BadRow
 from csv2wds.shards.manifest import SideFile, SourceRecord
@@ -24,6 +25,7 @@ class RowCounts(NamedTuple):
     empty: int
     bad_rows: tuple[BadRow, ...]
     bytes_read: int
+    observed: Observed
 
 
 class Ledger:
@@ -33,6 +35,7 @@ class Ledger:
         self.sources = [replace(source) for source in sources]
         self.current = 0  # All sources before this one are finished.
         self.rows = 0
+        self.observed: Observed | None = None  # in all rows so far
         self._on_progress, self._bytes = on_progress, 0
         sizes = [source.size for source in sources if source.size is not None]
         self.bytes_total = sum(sizes) if len(sizes) == len(sources) else None
@@ -45,6 +48,7 @@ class Ledger:
         self.current += 1
         self.rows += source.rows
         self._bytes += source.size or 0
+        self.observed = Observed()  # Its rows may have held anything.
 
     def add(self, counts: RowCounts) -> None:
         source, self.current = self.sources[counts.source], counts.source
@@ -54,6 +58,7 @@ class Ledger:
         source.empty += counts.empty
         self.rows += counts.kept
         self._bytes += counts.bytes_read
+        self.observed = self.observed.merge(counts.observed) if self.observed else counts.observed
         if counts.bad_rows:
             try:
                 with self._quarantine.open("a") as file:

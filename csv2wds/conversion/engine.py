@@ -85,7 +85,7 @@ class Engine:
                 raise
             raise WrongTypeGuess from None
         ledger = Ledger(self.sources, self.scratch, self.on_progress)
-        kept = self._keep_earlier_shards(ledger)
+        kept = self._keep_earlier_shards(router, ledger)
         units = self.executor.units(self.input, ledger.current) if ledger.current else self._units
         try:
             written = self._encode_and_pack(self._readers(units, router, ledger), router, kept, ledger)
@@ -95,7 +95,7 @@ class Engine:
             raise
         return written, ledger
 
-    def _keep_earlier_shards(self, ledger: Ledger) -> dict[int, KeptShards]:
+    def _keep_earlier_shards(self, router: Router, ledger: Ledger) -> dict[int, KeptShards]:
         """Delete what stopped runs left, but for the shards that this run would write just the same."""
         # Where blocks end with their unit, a run cannot begin after any shard and still cut the same blocks.
         digests = [] if self.executor.distributed else lineage(self.recipe, self.sources)
@@ -104,7 +104,9 @@ class Engine:
             raise WrongTypeGuess  # The earlier run may have met a value that our sample does not hold.
         layout = self.recipe.shards.layout
         kept = {
-            split: KeptShards(self.destinations[split], found, digests, self.input, layout, ledger, self.pool)
+            split: KeptShards(
+                self.destinations[split], found, digests, self.input, router.schema, layout, ledger, self.pool
+            )
             for split, found in notes.items()
         }
         if not self.recipe.shuffle and not self.recipe.split:
@@ -125,7 +127,7 @@ class Engine:
         if not self.recipe.shuffle:
             return list(map(Task, readers))
         on_report = partial(self._record, ledger)
-        return shuffled(executor, list(map(Task, readers)), router.schema, ledger.bytes_total, on_report)
+        return shuffled(executor, list(map(Task, readers)), router.selected, ledger.bytes_total, on_report)
 
     def _encode_and_pack(
         self, readers: Iterable[Task[Rows]], router: Router, kept: dict[int, KeptShards], ledger: Ledger

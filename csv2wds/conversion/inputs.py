@@ -7,7 +7,8 @@ from typing import Any
 
 from csv2wds.conversion.append import FRAMES, STREAM
 from csv2wds.conversion.options import ConvertOptions
-from csv2wds.errors import UsageError
+from csv2wds.errors import UnknownColumn, UsageError, unknown_column
+from csv2wds.ingest.columns import match_key, require_every_column
 from csv2wds.ingest.datasets import DatasetInput
 from csv2wds.ingest.discovery import find_files
 from csv2wds.ingest.files import FileInput
@@ -29,9 +30,33 @@ class FoundSources:
 
 
 def find_sources(source: Any, options: ConvertOptions, scratch: Path) -> FoundSources:
-    csv = options.recipe.csv
+    """Find the sources. Their input has the columns of --columns, and then any others that the recipe tests."""
+    resolved, csv = resolve(source, options.storage_options), options.recipe.csv
+    if not (stored := csv.columns):
+        return _find(resolved, csv, options, scratch)
+    key = match_key if isinstance(resolved, Files) else str  # Only the names in files are matched loosely.
+    taken = set(map(key, stored))
+    tested = {name: flag for name, flag in options.recipe.tested_columns.items() if key(name) not in taken}
+    found = _find(resolved, replace(csv, columns=[*stored, *tested]), options, scratch)
+
+    def open_checked(numbers: Sequence[int], base: Manifest | None) -> Input:
+        if base:
+            require_every_column(stored, base.schema.names)
+        try:
+            return found.open(numbers, base)
+        except UnknownColumn as error:  # The input takes all names to be from --columns.
+            if error.name in tested:
+                raise unknown_column(error.name, error.known, tested[error.name]) from None
+            raise
+
+    return replace(found, open=open_checked)
+
+
+def _find(
+    resolved: Frames | Datasets | Tars | Files, csv: CsvOptions, options: ConvertOptions, scratch: Path
+) -> FoundSources:
     chosen = csv.columns, csv.types or {}
-    match resolve(source, options.storage_options):
+    match resolved:
         case Frames(frames):
             _refuse_csv_options(csv, "DataFrames")
             if options.engine == "ray":
@@ -47,10 +72,10 @@ def find_sources(source: Any, options: ConvertOptions, scratch: Path) -> FoundSo
                 any(not each.store.high_latency for each in datasets),
             )
         case Files(names) | Tars(names):  # The reader of files says what to do about a tar.
-            return _files(names, options, scratch)
+            return _files(names, csv, options, scratch)
 
 
-def _files(names: list[str], options: ConvertOptions, scratch: Path) -> FoundSources:
+def _files(names: list[str], csv: CsvOptions, options: ConvertOptions, scratch: Path) -> FoundSources:
     _refuse_streams_on_ray(names, options)  # Before standard input is used up.
     files = find_files(names, dest=options.dest or None, storage_options=options.storage_options, scratch=scratch)
     _refuse_streams_on_ray([file.url for file in files], options)
@@ -58,7 +83,7 @@ def _files(names: list[str], options: ConvertOptions, scratch: Path) -> FoundSou
     def open_files(numbers: Sequence[int], base: Manifest | None) -> Input:
         spellings = [(each.column, each.separator, each.reading) for each in base.spellings] if base else []
         chosen = [files[at] for at in numbers]
-        return FileInput(chosen, options.recipe.csv, schema=base and base.schema, spellings=spellings)
+        return FileInput(chosen, csv, schema=base and base.schema, spellings=spellings)
 
     records = [SourceRecord(file.url, file.size, file.version) for file in files]
     return FoundSources(records, open_files, any(not file.store.high_latency for file in files))

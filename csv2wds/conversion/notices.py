@@ -1,26 +1,56 @@
 """Says when a filter or a split did what was asked, but hardly what was meant."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from csv2wds.conversion.options import Recipe
-from csv2wds.errors import shell_word
+from csv2wds.conversion.routing import Observed
+from csv2wds.dataset.conditions import Condition
+from csv2wds.errors import counted, format_names, shell_word
 
 # A share is far from the one asked for if it is off by this factor, or by this part of all rows.
 _MOST_FACTOR, _MOST_DIFFERENCE = 1.5, 0.1
 
 
-def uneven_shares(recipe: Recipe, rows: Sequence[int]) -> str | None:
-    """Describe the splits, which have these numbers of rows, if any is far from its share."""
+def condition_notices(observed: Observed) -> Iterator[str]:
+    """Describe each condition whose text no row has."""
+    for condition, examples in observed.unmatched.items():
+        column, value = format_names([condition.column]), format_names([condition.value])
+        notice = f"{_flag(condition)}: no row that was read has {value} in column {column}."
+        parts = [part.strip(" '\"") for part in re.split("[,|]", condition.value.strip("()[]"))]
+        if len(parts) < 2:
+            notice += " Check the spelling and the case."
+        elif condition.comparison == "!=":
+            flags = " ".join(_flag(replace(condition, value=part)) for part in parts)
+            notice += f" A condition takes one value. To leave out each of them, pass {flags} instead."
+        else:
+            notice += " A condition takes one value. To keep several, leave out each of the others with !=."
+        yield f"{notice} Its values include {format_names(examples)}." if examples else notice
+
+
+def _flag(condition: Condition) -> str:
+    return f"--where {shell_word(str(condition))}"
+
+
+def split_notice(recipe: Recipe, rows: Sequence[int], observed: Observed) -> str | None:
+    """Describe splits with these numbers of rows, if they have few keys, or any is far from its share."""
+    findings = []
+    if observed.keys:
+        held = (
+            f"{name} has {format_names(sorted(key for key, at in observed.keys.items() if at == split), 5)}"
+            for split, (name, _) in enumerate(recipe.split)
+        )
+        findings.append(f"The splits are drawn by only {counted(len(observed.keys), 'value')}: {'; '.join(held)}.")
     shares = [(name, count / sum(rows), asked) for (name, asked), count in zip(recipe.split, rows, strict=True)]
-    if all(
-        1 / _MOST_FACTOR < got / asked < _MOST_FACTOR and abs(got - asked) < _MOST_DIFFERENCE
-        for _, got, asked in shares
-    ):
-        return None
-    listed = "; ".join(
-        f"{name} has {100 * got:.3g}% of the rows, not {100 * asked:.3g}%" for name, got, asked in shares
-    )
-    return f"The splits are far from their shares: {listed}. {split_advice(recipe)}"
+    if any(_is_far(got, asked) for _, got, asked in shares):
+        listed = (f"{name} has {100 * got:.3g}% of the rows, not {100 * asked:.3g}%" for name, got, asked in shares)
+        findings.append(f"The splits are far from their shares: {'; '.join(listed)}.")
+    return " ".join([*findings, split_advice(recipe)]) if findings else None
+
+
+def _is_far(share: float, asked: float) -> bool:
+    return not 1 / _MOST_FACTOR < share / asked < _MOST_FACTOR or abs(share - asked) >= _MOST_DIFFERENCE
 
 
 def split_advice(recipe: Recipe) -> str:

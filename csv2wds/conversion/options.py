@@ -29,6 +29,12 @@ class Recipe:
     split_by: str | None = None
 
     @property
+    def tested_columns(self) -> dict[str, str]:
+        """The columns that decide where a row goes, each with a flag that names it. They need not be stored."""
+        flags = {each.column: "--where" for each in self.where} | dict.fromkeys(self.drop_missing, "--drop-missing")
+        return flags if self.split_by is None else flags | {self.split_by: "--split-by"}
+
+    @property
     def split_flags(self) -> str | None:
         """All that decides a row's split, as a manifest stores it. To print it, use `quote_split_flags`."""
         shares = ",".join(f"{name}={share!r}" for name, share in self.split)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+import pyarrow as pa
 import xxhash
 
 from csv2wds.conversion.accounting import Ledger
@@ -82,6 +83,7 @@ class KeptShards:
         notes: list[ShardNote],
         digests: Sequence[str | None],
         source: Input,
+        schema: pa.Schema,
         layout: str,
         ledger: Ledger,
         pool: Pool,
@@ -89,11 +91,11 @@ class KeptShards:
         self.destination, self._digests, self._ledger, self._reading = destination, digests, ledger, source.reading
         self._require_unchanged = source.require_unchanged
         self._notes = notes = [note for note in notes if note.reading == source.reading]
-        decoder = Decoder(layout, source.schema, source.schema.names)
+        decoder = Decoder(layout, schema, schema.names)
         while True:
             while notes and not notes[-1].resumable:
                 notes.pop()
-            self.statistics = Statistics(source.schema)
+            self.statistics = Statistics(schema)
             damaged = next((at for at, note in enumerate(notes) if not self._read_back(note, decoder, pool)), None)
             if damaged is None:
                 break

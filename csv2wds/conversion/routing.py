@@ -4,6 +4,7 @@ All three follow from a row's values and its number in the input, so any task ca
 """
 
 import functools
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -12,24 +13,52 @@ from numpy.typing import NDArray
 
 from csv2wds import arrays
 from csv2wds.conversion.options import Recipe
-from csv2wds.dataset.conditions import Predicate
+from csv2wds.dataset.conditions import Condition, Predicate
 from csv2wds.errors import unknown_column
-from csv2wds.hashing import derive, hash_values, random_keys, scramble
+from csv2wds.hashing import Keys, derive, hash_values, random_keys, scramble
 
 # Each row's random key, as a last column from `select` to `split`. No stored column has an empty name.
 KEY = pa.field("", pa.uint64())
 
 
-class Router:
-    def __init__(self, schema: pa.Schema, recipe: Recipe) -> None:
-        named = {
-            "--split-by": [] if recipe.split_by is None else [recipe.split_by],
-            "--drop-missing": recipe.drop_missing,
+_FEW_KEYS = 50  # With no more than this, a key is more likely a class than a user or a session.
+_EXAMPLES, _EXAMPLE_ROWS, _EXAMPLE_CHARACTERS = 5, 100, 80
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What some rows show about the flags that route them. The default gives no cause for a notice."""
+
+    # The conditions whose text is in none of the rows, each with some values that are.
+    unmatched: dict[Condition, list[str]] = field(default_factory=dict)
+    keys: dict[str, int] | None = None  # each value of --split-by with its split, unless there are many
+
+    def merge(self, other: "Observed") -> "Observed":
+        unmatched = {
+            condition: list(dict.fromkeys(examples + other.unmatched[condition]))[:_EXAMPLES]
+            for condition, examples in self.unmatched.items()
+            if condition in other.unmatched
         }
-        for flag, names in named.items():
-            if unknown := [name for name in names if name not in schema.names]:
-                raise unknown_column(unknown[0], schema.names, flag)
-        self.schema, self._recipe = schema, recipe
+        keys = None if self.keys is None or other.keys is None else self.keys | other.keys
+        return Observed(unmatched, keys if len(keys or ()) <= _FEW_KEYS else None)
+
+
+def stored_schema(read: pa.Schema, recipe: Recipe) -> pa.Schema:
+    """Leave out the columns that are read only to be tested. They come after those of --columns."""
+    return pa.schema(list(read)[: len(recipe.csv.columns)]) if recipe.csv.columns else read
+
+
+class Router:
+    """Routes rows of the given schema. `schema` is then what is stored, and `selected` what `select` keeps of them."""
+
+    def __init__(self, schema: pa.Schema, recipe: Recipe) -> None:
+        for name, flag in recipe.tested_columns.items():
+            if name not in schema.names:
+                raise unknown_column(name, schema.names, flag)
+        self.schema, self._recipe = stored_schema(schema, recipe), recipe
+        self.selected = self.schema
+        if recipe.split_by is not None and recipe.split_by not in self.schema.names:
+            self.selected = self.schema.append(schema.field(recipe.split_by))
         self._predicates = [Predicate(each, schema) for each in recipe.where]
         self._bounds = np.cumsum([share for _, share in recipe.split])[:-1]
         self.filters = bool(recipe.where or recipe.drop_missing)
@@ -37,26 +66,44 @@ class Router:
 
     def select(self, table: pa.Table, first_row: int) -> pa.Table:
         """Return the rows that the filter keeps, with their keys if those are needed."""
+        masks = [table[name].is_valid() for name in self._recipe.drop_missing]
+        masks += [predicate(table) for predicate in self._predicates]
+        if table.num_columns > len(self.selected):
+            table = table.select(self.selected.names)
         if self.needs_keys:
             keys = random_keys(derive("convert", self._recipe.seed), len(table), first_row)
             table = table.append_column(KEY, arrays.from_numpy(keys))
-        masks = [table[name].is_valid() for name in self._recipe.drop_missing]
-        masks += [predicate(table) for predicate in self._predicates]
         return table.filter(functools.reduce(pc.and_, masks)) if masks else table
+
+    def observe(self, read: pa.Table, selected: pa.Table) -> Observed:
+        """Look at some rows as they were before `select`, and after it."""
+        unmatched = {}
+        for predicate in self._predicates:
+            if predicate.lacks_its_text(read):
+                values = read[predicate.condition.column][:_EXAMPLE_ROWS].drop_null().unique()[:_EXAMPLES]
+                unmatched[predicate.condition] = [value[:_EXAMPLE_CHARACTERS] for value in values.to_pylist()]
+        name = self._recipe.split_by
+        # Most keys show in the first rows that they are many.
+        if name is None or any(len(keys := rows[name].unique()) > _FEW_KEYS for rows in (selected[:1000], selected)):
+            return Observed(unmatched)
+        texts = (text or "" for text in keys.cast(pa.string()).to_pylist())
+        return Observed(unmatched, dict(zip(texts, self._splits(self._hashes(keys)).tolist(), strict=True)))
 
     def split(self, table: pa.Table) -> list[pa.Table]:
         """Divide selected rows into a table for each dataset that is being written."""
-        stored = table.remove_column(len(self.schema)) if self.needs_keys else table
+        stored = table if table.num_columns == len(self.schema) else table.select(range(len(self.schema)))
         if not len(self._bounds):
             return [stored]
-        chosen = np.searchsorted(self._bounds, self._draws(table), "right")
-        return [stored.filter(arrays.from_numpy(chosen == split)) for split in range(len(self._bounds) + 1)]
-
-    def _draws(self, table: pa.Table) -> NDArray[np.float64]:
-        """A number from 0 to 1 for each row."""
         if self._recipe.split_by is None:
             # The key as it is would tie a row's split to its place in the shuffle.
-            keys = scramble(arrays.numbers(arrays.whole(table.column(len(self.schema)))).copy())
+            chosen = self._splits(scramble(arrays.numbers(arrays.whole(table.column(len(self.schema)))).copy()))
         else:
-            keys = hash_values(table[self._recipe.split_by], derive("split", self._recipe.seed))
-        return (keys >> np.uint64(11)) * 2.0**-53
+            chosen = self._splits(self._hashes(table[self._recipe.split_by]))
+        return [stored.filter(arrays.from_numpy(chosen == split)) for split in range(len(self._bounds) + 1)]
+
+    def _hashes(self, values: pa.Array | pa.ChunkedArray) -> Keys:
+        return hash_values(values, derive("split", self._recipe.seed))
+
+    def _splits(self, keys: Keys) -> NDArray[np.intp]:
+        """Turn each random key into a number from 0 to 1, and return the split whose share holds that."""
+        return np.searchsorted(self._bounds, (keys >> np.uint64(11)) * 2.0**-53, "right")

@@ -19,10 +19,10 @@ from csv2wds.conversion.engine import Engine
 from csv2wds.conversion.executors.base import Executor
 from csv2wds.conversion.executors.threads import ThreadExecutor
 from csv2wds.conversion.inputs import FoundSources, find_sources
-from csv2wds.conversion.notices import split_advice, uneven_shares
+from csv2wds.conversion.notices import condition_notices, split_advice, split_notice
 from csv2wds.conversion.options import ConvertOptions, Recipe, quote_split_flags
 from csv2wds.conversion.resume import lineage
-from csv2wds.conversion.routing import Router
+from csv2wds.conversion.routing import Observed, Router, stored_schema
 from csv2wds.errors import Error, UsageError, format_names
 from csv2wds.ingest.input import Findings, NoRows
 from csv2wds.shards import manifest as manifests
@@ -98,13 +98,17 @@ def _convert(
         executor = RayExecutor(options.ray_address, found.on_disk)
     engine = Engine(recipe, source, records, destinations, first_row, executor, pool, scratch, on_progress)
     written, ledger = engine.run()
+    observed = ledger.observed or Observed()
+    for notice in condition_notices(observed):
+        log.warning("%s", notice)
     for split, destination in destinations.items():
         if not destination.base and not written[split].shards:
             raise _no_rows(destination, ledger, recipe)
-    spellings, quarantine = [Spelling(*each) for each in source.spellings()], ledger.quarantine()
+    schema, quarantine = stored_schema(source.schema, recipe), ledger.quarantine()
+    spellings = [Spelling(*each) for each in source.spellings() if each[0] in schema.names]
     committed = [
         destination.commit(
-            source.schema,
+            schema,
             recipe.shards.layout,
             [written[split]],
             ledger.sources,
@@ -117,8 +121,9 @@ def _convert(
     ]
     _log_notices(committed[0], next(iter(destinations.values())).store.url, ledger.sources)
     if base is None:
-        if len(committed) == len(recipe.split) and (notice := uneven_shares(recipe, [each.rows for each in committed])):
-            log.warning("%s", notice)
+        rows = [each.rows for each in committed]
+        if len(rows) == len(recipe.split) and (uneven := split_notice(recipe, rows, observed)):
+            log.warning("%s", uneven)
         explain_if_named_like_a_file(options.dest, options.urls, "-o")
     return ledger.sources
 
@@ -176,7 +181,8 @@ def preview(source: Any, options: ConvertOptions) -> tuple[list[tuple[str, str]]
         opened = found.open(numbers, base)
         if not opened.settled:
             opened.settle_types([opened.survey(opened.whole(), pool)])
-        router, first = Router(opened.schema, options.recipe), opened.schema.empty_table()
+        router = Router(opened.schema, options.recipe)
+        first = router.schema.empty_table()
         with closing(opened.read(opened.whole(), pool, Findings())) as pieces:
             for rows in pieces:
                 kept = router.select(rows.table, 0).select(range(first.num_columns))

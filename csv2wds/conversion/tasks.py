@@ -76,8 +76,10 @@ class UnitReader:
         def select(item: tuple[SourceRows, int]) -> tuple[pa.Table, RowCounts]:
             rows, first_row = item
             table = self.router.select(rows.table, first_row)
-            left_out = len(rows.table) - len(table)
-            return table, RowCounts(rows.source, len(table), left_out, rows.empty_rows, rows.bad_rows, rows.bytes_read)
+            left_out, observed = len(rows.table) - len(table), self.router.observe(rows.table, table)
+            return table, RowCounts(
+                rows.source, len(table), left_out, rows.empty_rows, rows.bad_rows, rows.bytes_read, observed
+            )
 
         return pool.map(select, numbered(), ahead=3) if self.router.filters else map(select, numbered())
 

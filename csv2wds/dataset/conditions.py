@@ -47,6 +47,16 @@ class Condition:
         quoted = value[0] in "\"'"
         return cls(column[1:-1] if column[0] in "\"'" else column, comparison, value[1:-1] if quoted else value, quoted)
 
+    def __str__(self) -> str:
+        """Spell it so that `parse` reads it back."""
+        return f"{_spelled(self.column)} {self.comparison} {_spelled(self.value)}"
+
+
+def _spelled(text: str) -> str:
+    if text and text == text.strip() and not re.search("[<>=!\"']", text):
+        return text
+    return f"'{text}'" if '"' in text else f'"{text}"'
+
 
 class Predicate:
     """A condition that has been checked against a schema, and can be applied to its rows."""
@@ -61,6 +71,12 @@ class Predicate:
         """Return which rows meet it. A missing value meets no condition, and every input gives NaN as missing."""
         column = rows[self.condition.column].cast(self._operand.type, safe=False)
         return pc.call_function(_COMPARISONS[self.condition.comparison], [column, self._operand]).fill_null(False)
+
+    def lacks_its_text(self, rows: pa.Table) -> bool:
+        """Tell whether it looks for a text that none of these rows has. Any text is valid, so a slip is no error."""
+        if self.condition.comparison[0] in "<>" or column_type(self._operand.type).family != "text":
+            return False
+        return bool(pc.index(rows[self.condition.column], self._operand).as_py() < 0)
 
 
 def _operand(where: Condition, column: ColumnType) -> pa.Scalar:

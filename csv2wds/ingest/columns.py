@@ -54,18 +54,15 @@ class ColumnSelection:
     def choose(
         cls, files: Sequence[FileColumns], options: CsvOptions, fixed: list[str] | None, *, union: bool
     ) -> "ColumnSelection":
-        """Choose among the files' columns. `fixed` are the columns of the dataset that is appended to."""
+        """Choose among the files' columns. `fixed` are those of the dataset that is appended to, which come first."""
         (origin, names), wanted = files[0], options.columns
         for other in dict.fromkeys(tuple(columns) for _, columns in files[1:] if union):
             names = _union(names, other)
         if fixed is not None:
-            origin, names = "the dataset", fixed
-            picked = range(len(fixed)) if wanted is None else require_columns(wanted, fixed, "--columns")
-            if left_out := [name for index, name in enumerate(fixed) if index not in picked]:
-                raise Error(
-                    f"--columns leaves out {format_names(left_out)}, but an append cannot take a column from the "
-                    "dataset. Name them all, or convert everything again with --overwrite."
-                )
+            more = [
+                name for name, at in zip(wanted or (), match_columns(wanted or (), fixed), strict=True) if at is None
+            ]
+            origin, names = "the dataset", [*fixed, *(names[at] for at in require_columns(more, names, "--columns"))]
         elif wanted is not None:
             origin, names = "--columns", [names[index] for index in require_columns(wanted, names, "--columns")]
         return cls(tuple(names), origin, may_lack=options.union_columns, may_add=wanted is not None)
@@ -88,6 +85,16 @@ class ColumnSelection:
         if file == self.origin:  # JSON Lines, whose first lines gave the columns
             raise Error(f"{file}: a later line adds {format_names(adds)} to the keys of the first ones.\n{advice}")
         raise Error(f"{file}: its columns differ from those of {self.origin}: {'; '.join(differences)}.\n{advice}")
+
+
+def require_every_column(wanted: Sequence[str], fixed: Sequence[str]) -> None:
+    """Raise an error unless --columns names just the columns of the dataset that is appended to."""
+    picked = set(require_columns(wanted, fixed, "--columns"))
+    if left_out := [name for index, name in enumerate(fixed) if index not in picked]:
+        raise Error(
+            f"--columns leaves out {format_names(left_out)}, but an append cannot take a column from the "
+            "dataset. Name them all, or convert everything again with --overwrite."
+        )
 
 
 def require_columns(wanted: Sequence[str], names: Sequence[str], argument: str) -> list[int]:

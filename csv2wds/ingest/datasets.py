@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds.errors import Error
-from csv2wds.ingest.frames import cast_column, with_requested_types
+from csv2wds.ingest.frames import cast_column, extended, with_requested_types
 from csv2wds.ingest.input import Input, Map, SourceRows
 from csv2wds.shards.decode import Decoder
 from csv2wds.shards.index import Index
@@ -44,12 +44,13 @@ class DatasetInput(Input):
         types: Mapping[str, ColumnType],
         fixed: pa.Schema | None,
     ) -> None:
-        schema = fixed
+        schema = None
         for dataset in datasets:
             dataset.check_columns(columns or (), "--columns")
             whole = with_requested_types(dataset.manifest.schema, types)
             own = pa.schema([whole.field(name) for name in columns]) if columns else whole
-            schema = own if schema is None else schema
+            if schema is None:
+                schema = extended(fixed, own) if fixed and columns else fixed or own
             ours, theirs = ({f"{f.name} ({column_type(f.type)})" for f in each} for each in (own, schema))
             if ours != theirs:
                 raise Error(

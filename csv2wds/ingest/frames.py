@@ -48,8 +48,9 @@ class FrameInput(Input):
         types: Mapping[str, ColumnType],
         fixed: pa.Schema | None,
     ) -> None:
-        for name, wanted in types.items() if fixed else ():
-            _check_against_dataset(name, wanted, fixed)
+        for name, wanted in types.items():
+            if fixed and (name in fixed.names or name not in (columns or ())):
+                _check_against_dataset(name, wanted, fixed)
         self.schema, tables = frame_tables(frames, "DataFrame", columns, types, fixed)
         self.reading, self.read = "frames", lambda *_: (SourceRows(table) for table in tables)
 
@@ -67,7 +68,11 @@ def frame_tables(
     """Return the schema, by default the first frame's, and all frames as tables of it. Errors call a frame `noun`."""
     rest = _parts(frames, noun)
     first = next(rest)
-    schema = fixed or with_requested_types(_schema_of(_chosen(first.rows, columns, first.label), first.label), types)
+    if fixed and set(columns or ()) <= set(fixed.names):
+        schema = fixed
+    else:
+        own = with_requested_types(_schema_of(_chosen(first.rows, columns, first.label), first.label), types)
+        schema = extended(fixed, own) if fixed else own
 
     def tables(parts: Iterator[_Part]) -> Iterator[pa.Table]:
         step = max(1, _CELLS_AT_ONCE // len(schema))
@@ -138,6 +143,12 @@ def _chosen(frame: Any, columns: Sequence[str] | None, label: str) -> dict[str, 
         if name not in found:
             raise unknown_column(name, list(found), "columns")
     return {name: found[name] for name in columns} if columns else found
+
+
+def extended(fixed: pa.Schema, own: pa.Schema) -> pa.Schema:
+    """Return a dataset's columns, and then those that an append reads from its source without storing them."""
+    stored = set(fixed.names)
+    return pa.schema([*fixed, *(field for field in own if field.name not in stored)])
 
 
 def with_requested_types(schema: pa.Schema, types: Mapping[str, ColumnType]) -> pa.Schema:

@@ -1,6 +1,10 @@
+import re
+import shlex
+
 import pytest
 
 import csv2wds
+from tests.support.data import write_csv_files
 from tests.support.processes import command
 
 CSV = """id,month,price,city,day,at,ok
@@ -35,6 +39,8 @@ def ids(data):
 def test_where_and_drop_missing_keep_the_right_rows(tmp_path, options, kept):
     (tmp_path / "a.csv").write_text(CSV)
     assert ids(csv2wds.convert(tmp_path / "a.csv", tmp_path / "out", **options)) == kept
+    narrow = csv2wds.convert(tmp_path / "a.csv", tmp_path / "narrow", columns=["id"], **options)
+    assert list(narrow) == [{"id": row} for row in kept]
 
 
 def test_the_summary_accounts_for_every_row(tmp_path):
@@ -42,3 +48,28 @@ def test_the_summary_accounts_for_every_row(tmp_path):
     flags = "--where", "month <= 10", "--drop-missing", "price,city", "--on-bad-rows", "quarantine"
     summary = command("convert", tmp_path / "a.csv", "-o", tmp_path / "out", *flags).stdout
     assert "Of 6 rows: 1 written, 3 left out, 1 quarantined, 1 empty." in summary
+
+
+@pytest.mark.parametrize("value", ["Oslo,New York", "Oslo|New York", "('Oslo', 'New York')"])
+def test_a_list_in_a_condition_gets_a_notice_with_flags_that_work(tmp_path, value):
+    (tmp_path / "a.csv").write_text(CSV)
+    arguments = "convert", tmp_path / "a.csv", "-o", tmp_path / "out", "--overwrite"
+    notice = command(*arguments, "--where", f"city != {value}").stderr
+    assert f"no row that was read has '{value}' in column 'city'" in notice
+    assert command(*arguments, *shlex.split(re.search("pass (.*) instead", notice)[1])).stderr == ""
+    assert ids(csv2wds.Dataset(tmp_path / "out")) == [2]
+
+
+def test_a_text_that_leaves_no_row_is_shown_beside_the_values_that_occur(tmp_path):
+    (tmp_path / "a.csv").write_text(CSV)
+    flags = "--where", "city == oslo", "--where", "city != Oslo"
+    notice, error = command("convert", tmp_path / "a.csv", "-o", tmp_path / "out", *flags, expect=1).stderr.splitlines()
+    assert re.fullmatch("notice: --where 'city == oslo': no row .* include 'New York', 'Oslo', 'a<b'.", notice)
+    assert "leave none of the 4 rows" in error
+
+
+@pytest.mark.parametrize("row", [0, 89])
+def test_a_text_in_one_row_of_one_file_gets_no_notice_even_if_that_row_is_left_out(tmp_path, caplog, row):
+    where = [f"id != {row}", f"name != row {row}", "name > a", "label != 7"]
+    assert len(csv2wds.convert(write_csv_files(tmp_path / "data", 90, files=3), tmp_path / "out", where=where)) == 89
+    assert not caplog.messages

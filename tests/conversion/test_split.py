@@ -59,3 +59,13 @@ def test_shares_far_from_those_asked_for_get_a_notice(tmp_path, caplog):
 def test_a_split_that_gets_no_key_is_told_that_split_by_does_not_stratify(tmp_path):
     with pytest.raises(csv2wds.Error, match=r"val would get none of the 90 rows.*--split-by label .* not stratify"):
         csv2wds.convert(numbered(90), tmp_path, split="train=0.99,val=0.01", split_by="label")
+
+
+@pytest.mark.parametrize("columns", [None, ["id"]])
+def test_few_keys_get_a_notice_even_if_the_shares_are_right(tmp_path, caplog, columns):
+    frames = [numbered(50, 50 * at).assign(kind=kind) for at, kind in enumerate(["ham", "spam"])]
+    options = {"split": "a=0.5,b=0.5", "split_by": "kind", "columns": columns, "seed": 0}
+    a, b = (["ham", "spam"][ids(data)[0] // 50] for data in csv2wds.convert(frames, tmp_path, **options).values())
+    csv2wds.convert(frames, tmp_path, append=True, **options)
+    [notice] = caplog.messages
+    assert f"only 2 values: a has '{a}'; b has '{b}'. --split-by kind keeps" in notice
