@@ -13,20 +13,25 @@ if TYPE_CHECKING:
     from csv2wds.conversion.convert import convert
     from csv2wds.dataset.dataset import Dataset
     from csv2wds.features.encoding import Encoding
-    from csv2wds.features.specs import Categorical, Numeric
+    from csv2wds.features.specs import Categorical, DateParts, Label, Numeric, Text
     from csv2wds.loader.group import open_on_all_ranks
     from csv2wds.loader.loader import Loader
     from csv2wds.loader.map_batches import map_batches
+    from csv2wds.ragged import Ragged
     from csv2wds.wds.decode import decode
     from csv2wds.wds.pipeline import pipeline
 
 __all__ = [
     "Categorical",
     "Dataset",
+    "DateParts",
     "Encoding",
     "Error",
+    "Label",
     "Loader",
     "Numeric",
+    "Ragged",
+    "Text",
     "convert",
     "decode",
     "map_batches",
@@ -37,9 +42,13 @@ __all__ = [
 _MODULES = {
     "Categorical": "features.specs",
     "Dataset": "dataset.dataset",
+    "DateParts": "features.specs",
     "Encoding": "features.encoding",
+    "Label": "features.specs",
     "Loader": "loader.loader",
     "Numeric": "features.specs",
+    "Ragged": "ragged",
+    "Text": "features.specs",
     "convert": "conversion.convert",
     "decode": "wds.decode",
     "map_batches": "loader.map_batches",

@@ -35,6 +35,12 @@ def edges_of(sizes: NDArray[np.integer[Any]]) -> Ints:
     return np.cumsum(edges, out=edges)
 
 
+def ranges(starts: Ints, sizes: Ints) -> Ints:
+    """Return `sizes[i]` consecutive numbers from each `starts[i]` on, all in one array."""
+    edges = edges_of(sizes)
+    return np.repeat(starts - edges[:-1], sizes) + np.arange(edges[-1])
+
+
 def strings(items: Sequence[str]) -> pa.Array:
     encoded = [item.encode() for item in items]
     offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32)
@@ -98,7 +104,8 @@ def only(array: pa.Array, keep: Mask) -> pa.Array:
     if array.offset:
         array = pa.concat_arrays([array])
     validity = np.packbits(keep & present(array) if array.null_count else keep, bitorder="little")
-    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(validity), *array.buffers()[1:]])
+    own, children = array.buffers()[1 : array.type.num_buffers], [array.values] if array.type.num_fields else None
+    return pa.Array.from_buffers(array.type, len(array), [pa.py_buffer(validity), *own], children=children)
 
 
 def text_offsets(column: pa.Array) -> NDArray[np.int32]:

@@ -7,6 +7,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import csv2wds
 from tests.support.processes import ROOT, environment, python, torchrun, torchrun_arguments
 
 pytestmark = pytest.mark.slow
@@ -51,3 +52,12 @@ def test_the_flights_model_beats_the_mean_and_writes_its_predictions(flights_csv
     predictions = pd.read_csv(tmp_path / "predictions.csv")
     assert f"{len(predictions):,} predictions" in output
     assert round(((predictions.prediction - predictions.arr_delay) ** 2).mean() ** 0.5, 1) == trained
+
+
+def test_the_recommender_learns_from_lists_and_leaves_an_encoding_to_serve_with(tmp_path):
+    output = torchrun(2, EXAMPLES / "recommender.py", tmp_path).stdout
+    right, guessing = map(float, re.findall(r"([\d.]+)%", output)[-2:])
+    assert right > guessing + 10
+    assert csv2wds.Dataset(tmp_path / "data/train").stats["user"].distinct is None
+    row = {"user": "new", "item": 1, "genres": ["Drama"], "history": [], "time": "2024-01-01"}
+    assert csv2wds.Encoding.load(tmp_path / "encoding.json")([row])["genres"].tolist() == [[3]]

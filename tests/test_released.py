@@ -10,9 +10,8 @@ import torch
 import csv2wds
 from tests.support.processes import command
 
-releases = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name
-)
+RELEASED = Path(__file__).with_name("released")
+releases = pytest.mark.parametrize("release", sorted(RELEASED.glob("*[0-9]")), ids=lambda path: path.name)
 
 
 @releases
@@ -40,3 +39,15 @@ def test_a_released_encoding_gives_the_same_batch(release):
     batch = csv2wds.Encoding.load(release / "encoding.json")(csv2wds.Dataset(release / "blocks").to_pandas())
     expected = json.loads((release / "encoded.json").read_text())
     torch.testing.assert_close(batch, {name: torch.tensor(values) for name, values in expected.items()})
+
+
+@pytest.mark.parametrize("layout", ["blocks", "rows"])
+def test_released_lists_open_whole_and_their_encoding_gives_the_same_batch(layout):
+    release = RELEASED / "0.2.0-lists"
+    command("verify", release / layout)
+    assert list(csv2wds.Dataset(release / layout)) == json.loads((release / "rows.json").read_text())
+    encoding = csv2wds.Encoding.load(release / "encoding.json")
+    (batch,) = csv2wds.Loader(release / layout, 24, columns=encoding, shuffle=False)
+    expected = json.loads((release / "encoded.json").read_text())
+    torch.testing.assert_close(batch.pop("x"), torch.tensor(expected.pop("x")))
+    assert {name: values.tolist() for name, values in batch.items()} == expected

@@ -1,6 +1,7 @@
 """`csv2wds convert`."""
 
 import csv
+import re
 import time
 from typing import Any
 
@@ -9,20 +10,22 @@ import click
 from csv2wds.cli.display import progress
 
 
-def _names(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
-    """Comma-separated names, quoted as in CSV if they hold a comma."""
-    return [name.strip() for text in given for row in csv.reader([text], skipinitialspace=True) for name in row] or None
+def split_names(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """Comma-separated names, quoted as in CSV if they hold a comma. One between braces is part of a pattern."""
+    protected = (re.sub(r"\{[^{}]*\}", lambda braces: braces[0].replace(",", "\0"), text) for text in given)
+    rows = (row for text in protected for row in csv.reader([text], skipinitialspace=True))
+    return [name.strip().replace("\0", ",") for row in rows for name in row] or None
 
 
 def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
     types = {}
     for text in given:
         # The type comes last and may hold an equals sign of its own, as in timestamp[us, tz=UTC].
-        head, bracket, rest = text.rpartition("[") if text.endswith("]") else (text, "", "")
-        column, _, kind = head.rpartition("=")
+        found = re.fullmatch(r"(?s)(.*)=([^=\[\]]*(?:\[[^\[\]]*\])*)", text)
+        column, kind = found.groups() if found else ("", "")
         if not column or not kind:
             raise click.BadParameter(f"{text!r} must be COLUMN=TYPE, as in zip=string.")
-        types[column] = kind + bracket + rest
+        types[column] = kind
     return types or None
 
 
@@ -43,19 +46,30 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
 )
 @click.option("--encoding", metavar="NAME", help="Such as latin-1 or shift_jis. Default: detected.")
 @click.option("--header/--no-header", default=None, help="Whether the first row names the columns. Default: detected.")
-@click.option("--names", multiple=True, callback=_names, metavar="A,B,...", help="Names for the columns.")
+@click.option("--names", multiple=True, callback=split_names, metavar="A,B,...", help="Names for the columns.")
 @click.option("--skip-rows", type=int, metavar="N", help="Lines to skip at the top of each file. Default: detected.")
 @click.option("--quote", metavar="CHAR", help="The quote character, or 'none'.")
 @click.option("--escape", metavar="CHAR", help="The character that escapes the next one, such as a backslash.")
 @click.option("--comment", metavar="TEXT", help="Skip the lines that start with this, such as '#'.")
-@click.option("--columns", multiple=True, callback=_names, metavar="A,B,...", help="Keep these columns only.")
+@click.option(
+    "--columns",
+    multiple=True,
+    callback=split_names,
+    metavar="A,B,...",
+    help="Keep these columns only. Patterns such as 'x*' work too.",
+)
+@click.option("--exclude", multiple=True, callback=split_names, metavar="A,B,...", help="Leave these columns out.")
 @click.option(
     "--type",
     "types",
     multiple=True,
     callback=_types,
     metavar="COL=TYPE",
-    help="int8 to int64, uint8 to uint64, float32, float64, bool, string, date or timestamp. Repeatable.",
+    help="int8 to int64, uint8 to uint64, float32, float64, bool, string, date or timestamp; a list "
+    "such as int64[]; or a vector such as float32[384]. COL may be a pattern. Repeatable.",
+)
+@click.option(
+    "--list-separator", default="|", metavar="TEXT", help="Between the items of a list with no brackets. Default: |"
 )
 @click.option("--null", multiple=True, metavar="TEXT", help="A cell that means missing. Repeatable.")
 @click.option("--trim", is_flag=True, help="Remove the spaces round text cells.")
@@ -74,7 +88,11 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
 @click.option("--keep-empty-rows", is_flag=True, help="Keep rows of separators only, as missing values.")
 @click.option("--where", multiple=True, metavar="'COL <= VALUE'", help="Keep the rows that meet this. Repeatable.")
 @click.option(
-    "--drop-missing", multiple=True, callback=_names, metavar="A,B,...", help="Leave out rows that lack any of these."
+    "--drop-missing",
+    multiple=True,
+    callback=split_names,
+    metavar="A,B,...",
+    help="Leave out rows that lack any of these.",
 )
 @click.option("--shuffle", is_flag=True, help="Shuffle all rows, through a temporary file.")
 @click.option("--seed", type=int, default=0, metavar="N", help="For --shuffle and --split. Default: 0.")

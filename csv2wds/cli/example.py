@@ -11,7 +11,7 @@ from csv2wds.stats.statistics import Column
 from csv2wds.types import stored_type
 
 _LABEL_NAME = re.compile(r"(?i)(.*[\W_])?(labels?|target|class|outcome)|y")
-_FEW_VALUES = 20
+_FEW_VALUES, _MOST_LISTS = 20, 3
 _LIST_CHARACTERS = 50  # of the names in one entry, so that its line fits most terminals
 _INT64_MAX = 2**63 - 1
 
@@ -55,10 +55,13 @@ def _entries(manifest: Manifest) -> list[_Entry]:
     if categories := named("category"):
         entries.append(_list_entry("codes", "csv2wds.Categorical({})", categories))
     if texts := named("text"):
-        entries.append(_Entry("text", python_literal(texts[0]), "a list of str, for a tokenizer"))
+        entries.append(_Entry("text", f"csv2wds.Text({python_literal(texts[0])})", "a list of str, for a tokenizer"))
+    of_lists = [column for column in manifest.columns if roles[column.name] == "list"]
+    entries += [_lists_entry(column, number) for number, column in enumerate(of_lists[:_MOST_LISTS], 1)]
     if label:
         entries.append(_label_entry(label))
-    return entries or [_Entry("x", python_literal(manifest.columns[0].name))]
+    first = python_literal((column := manifest.columns[0]).name)
+    return entries or [_Entry("x", f"csv2wds.Text({first})" if column.type == "string" else first)]
 
 
 def _role(column: Column, rows: int) -> str | None:
@@ -66,6 +69,8 @@ def _role(column: Column, rows: int) -> str | None:
     kind = stored_type(column.type)
     if column.missing == rows or column.infinite:
         return None
+    if kind.family == "list":
+        return "list" if column.finite(rows) else None
     if kind.family == "text":
         repeats = column.distinct is not None and 2 * column.distinct <= max(rows - column.missing, 4)
         return "category" if repeats else "text"
@@ -88,11 +93,21 @@ def _label_entry(column: Column) -> _Entry:
     kind, code = stored_type(column.type), python_literal(column.name)
     comment = "YOUR LABEL: this is a guess. Keep it out of the entries above."
     if kind.family == "text":
-        return _Entry("y", f"csv2wds.Categorical({code})", f"{comment} Its codes start at 1.")
+        if not column.missing:
+            return _Entry("y", f"csv2wds.Label({code})", comment)
+        return _Entry("y", f"csv2wds.Categorical({code})", f"{comment} Its codes start at 1, and 0 is missing.")
     if column.missing:
         comment += " It is NaN where missing."
     is_plain = kind.limits and not column.missing and (column.max or 0) <= _INT64_MAX
     return _Entry("y", code if is_plain else f"csv2wds.Numeric({code})", comment)
+
+
+def _lists_entry(column: Column, number: int) -> _Entry:
+    kind, name = stored_type(column.type), python_literal(column.name)
+    if not kind.has_variable_size:
+        return _Entry(f"vectors{number}", f"csv2wds.Numeric({name}, fill=0)")
+    code = f"csv2wds.Categorical({name})" if kind.scalar.has_counts else f"csv2wds.Numeric({name}, fill=0)"
+    return _Entry(f"lists{number}", code, "a Ragged of values and offsets")
 
 
 def _list_entry(key: str, template: str, names: list[str]) -> _Entry:

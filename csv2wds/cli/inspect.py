@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from csv2wds.cli.convert import _names
+from csv2wds.cli.convert import split_names
 from csv2wds.cli.display import progress
 from csv2wds.errors import Error, UsageError, counted, escape
 
@@ -37,7 +37,7 @@ def info(url: str, as_json: bool) -> None:
     "-n", "--rows", type=click.IntRange(min=0), default=10, metavar="N", help="The number of rows. Default: 10."
 )
 @click.option(
-    "--columns", multiple=True, callback=_names, metavar="A,B,...", help="Default: as many as suit the terminal."
+    "--columns", multiple=True, callback=split_names, metavar="A,B,...", help="Default: as many as suit the terminal."
 )
 def head(url: str, rows: int, columns: list[str] | None) -> None:
     """Show a dataset's first rows."""
@@ -45,7 +45,7 @@ def head(url: str, rows: int, columns: list[str] | None) -> None:
     from csv2wds.dataset.dataset import Dataset, stored
 
     dataset = Dataset(url)
-    stored(dataset).check_columns(columns or (), "--columns")
+    columns = columns and stored(dataset).column_names(columns, "--columns")
     click.echo(first_rows(dataset.take(range(min(rows, len(dataset))), columns), all_columns=bool(columns)))
 
 

@@ -12,12 +12,13 @@ from csv2wds.dataset.display import CELL_CHARACTERS
 from csv2wds.errors import counted, escape
 from csv2wds.plan.batching import EpochReport
 from csv2wds.records import to_json
-from csv2wds.shards.manifest import FORMAT_VERSION, Manifest, SourceRecord
+from csv2wds.shards.manifest import Manifest, SourceRecord
 from csv2wds.sizes import size_text
 from csv2wds.types import ColumnType, column_type, column_types
 
 _MOST_FILES = 20
 _COMMONEST_VALUES = 3
+_OF_LISTS = ("items", "missing_items", "max_length")
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -66,10 +67,11 @@ def info_json(dataset: Dataset) -> dict[str, Any]:
         columns.append(
             {"name": column.name, "type": column.type, "missing": column.missing, "min": low, "max": high}
             | {"mean": stats.mean, "std": stats.std, "distinct": stats.distinct, "histogram": stats.histogram}
+            | {name: value for name in _OF_LISTS if (value := getattr(stats, name)) is not None}
         )
     return {
         "url": dataset.url,
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "fingerprint": manifest.fingerprint,
         "layout": manifest.layout,
         "shuffled": manifest.shuffled,
@@ -94,11 +96,13 @@ def info_text(dataset: Dataset) -> str:
     ]
     table: list[tuple[str, ...]] = [("column", "type", "missing", "distinct", "min", "max", "mean", "std", "values")]
     for (name, stats), kind in zip(dataset.stats.items(), column_types(dataset.schema), strict=True):
-        distinct = _format_value(stats.distinct) or ("many" if kind.has_counts else "")
+        distinct = _format_value(stats.distinct) or ("many" if kind.scalar.has_counts else "")
         # The mean and spread of times count days or ticks, which tell a reader little.
-        mean, std = (stats.mean, stats.std) if kind.is_numeric else (None, None)
+        mean, std = (stats.mean, stats.std) if kind.scalar.is_numeric else (None, None)
         numbers = map(_format_value, (stats.min, stats.max, mean, std))
-        distribution = _format_distribution(kind, stats, manifest.rows)
+        distribution = _format_distribution(kind.scalar, stats, stats.items or manifest.rows)
+        if kind.has_variable_size and stats.max_length:
+            distribution += f" (up to {counted(stats.max_length, 'item')})"
         table.append((escape(name, 40), kind.name, f"{stats.missing:,}", distinct, *numbers, distribution))
     return "\n".join([*lines, "", aligned(table, right=range(2, 8))])
 

@@ -36,6 +36,8 @@ class _Keywords(TypedDict, total=False):
     escape: str | None
     comment: str | None
     columns: Sequence[str] | None
+    exclude: Sequence[str] | None
+    list_separator: str
     types: Mapping[str, Any] | None
     type: Mapping[str, Any] | None
     null: str | Sequence[str] | None
@@ -92,8 +94,10 @@ def convert(
     escape: str | None = None,
     comment: str | None = None,
     columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
     types: Mapping[str, Any] | None = None,
     type: Mapping[str, Any] | None = None,
+    list_separator: str = "|",
     null: str | Sequence[str] | None = None,
     trim: bool = False,
     keep_empty_text: bool = False,
@@ -131,8 +135,8 @@ def convert(
         ['train', 'val']
 
     Args:
-        source: A file, folder, glob, brace pattern, URL or dataset, or a list of them. Or a DataFrame or Arrow table,
-            or an iterable of them.
+        source: A file, folder, glob, brace pattern, URL or dataset, or a list of them. Or a DataFrame of pandas or
+            Polars, any table with Arrow's stream interface, or an iterable of them.
         dest: A folder or an `s3://` prefix.
         overwrite: Replace the dataset at `dest`.
         append: Add the sources that the dataset at `dest` does not list yet.
@@ -149,9 +153,12 @@ def convert(
         quote: The quote character, or "none".
         escape: The character that escapes the next one, such as a backslash.
         comment: Skip the lines that start with this, such as "#".
-        columns: Keep these columns only.
-        types: Types by column, as in `{"zip": "string", "x": "float32"}`. Types of NumPy and Arrow work too.
+        columns: Keep these columns only. Here and below, a name may be a pattern, such as "pixel*" or "x{0..9}".
+        exclude: Leave these columns out.
+        types: Types by column, as in `{"zip": "string", "x*": "float32", "tags": "string[]"}`. Types of NumPy and
+            Arrow work too.
         type: The same as `types`.
+        list_separator: What stands between the items of a list that has no brackets.
         null: Cells that mean a missing value, besides the usual ones.
         trim: Remove the spaces round text cells.
         keep_empty_text: Store a text cell that is written `""` as empty text. One with no quotes is still missing.

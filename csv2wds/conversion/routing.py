@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from csv2wds import arrays
 from csv2wds.conversion.options import Recipe
 from csv2wds.dataset.conditions import Condition, Predicate
-from csv2wds.errors import unknown_column
+from csv2wds.errors import Error, escape, unknown_column
 from csv2wds.hashing import Keys, derive, hash_values, random_keys, scramble
+from csv2wds.types import column_type
 
 # Each row's random key, as a last column from `select` to `split`. No stored column has an empty name.
 KEY = pa.field("", pa.uint64())
@@ -55,6 +56,8 @@ class Router:
         for name, flag in recipe.tested_columns.items():
             if name not in schema.names:
                 raise unknown_column(name, schema.names, flag)
+        if recipe.split_by is not None and (kind := column_type(schema.field(recipe.split_by).type)).family == "list":
+            raise Error(f"--split-by: column '{escape(recipe.split_by)}' is {kind}. Choose one with a single value.")
         self.schema, self._recipe = stored_schema(schema, recipe), recipe
         self.selected = self.schema
         if recipe.split_by is not None and recipe.split_by not in self.schema.names:

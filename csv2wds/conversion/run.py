@@ -76,7 +76,7 @@ def _convert(
         log.warning("Nothing to append: the dataset already holds all %d sources.", len(found.records))
         return []
     kernels.advise_if_missing(sum(found.records[at].size or 0 for at in numbers))
-    recipe = options.recipe
+    recipe = found.recipe
     if base and recipe.shards.layout != base.layout:
         if options.layout_given:
             raise UsageError(
@@ -91,7 +91,7 @@ def _convert(
         log.warning("Nothing to append: the new sources have no rows.")
         return []
     records, first_row = [found.records[at] for at in numbers], sum(each.rows + each.left_out for each in listed)
-    executor: Executor = ThreadExecutor(pool, scratch)
+    executor: Executor = ThreadExecutor(pool, scratch, on_disk=found.on_disk)
     if options.engine == "ray":
         from csv2wds.conversion.executors.ray import RayExecutor  # Ray is optional, and slow to import.
 
@@ -181,7 +181,7 @@ def preview(source: Any, options: ConvertOptions) -> tuple[list[tuple[str, str]]
         opened = found.open(numbers, base)
         if not opened.settled:
             opened.settle_types([opened.survey(opened.whole(), pool)])
-        router = Router(opened.schema, options.recipe)
+        router = Router(opened.schema, found.recipe)
         first = router.schema.empty_table()
         with closing(opened.read(opened.whole(), pool, Findings())) as pieces:
             for rows in pieces:

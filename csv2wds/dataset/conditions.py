@@ -81,6 +81,8 @@ class Predicate:
 
 def _operand(where: Condition, column: ColumnType) -> pa.Scalar:
     """The condition's value, in a type that a column of this type can be compared with."""
+    if column.family == "list":
+        raise Error(f"--where: column '{escape(where.column)}' is {column}, and lists cannot be compared.")
     orders_text = column.family == "text" and not where.quoted and where.comparison[0] in "<>"
     if orders_text and _parsed(where.value, pa.float64()) is not None:
         raise Error(

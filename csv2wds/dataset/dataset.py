@@ -46,6 +46,9 @@ class ColumnStats:
         infinite: The number of infinite values.
         distinct: The number of distinct values, or None where `values` is None.
         histogram: Up to 16 bins as `(start, stop, rows)`. A bin includes its start, and not its stop.
+        items: For lists and vectors, the number of all their items. All statistics but `missing` are of those.
+        missing_items: How many of them are missing.
+        max_length: The most items in one list.
 
     Example:
         >>> month = csv2wds.Dataset("flights").stats["month"]
@@ -64,6 +67,9 @@ class ColumnStats:
     infinite: int
     distinct: int | None
     histogram: list[tuple[float, float, int]] = field(repr=False)
+    items: int | None = field(repr=False)
+    missing_items: int | None = field(repr=False)
+    max_length: int | None = field(repr=False)
     _name: str = field(repr=False)
     _stored: StoredDataset = field(repr=False, compare=False)
 
@@ -72,7 +78,7 @@ class ColumnStats:
         """How often each value of a text or integer column occurs, commonest first.
 
         It is None for other types, and for a column with too many values: over 100,000, or over 8 MiB of text, and
-        fewer in wide tables. The first use reads the dataset's values file.
+        fewer in wide tables. It is also None for long texts that seldom repeat. The first use reads the values file.
 
         Example:
             >>> sorted(csv2wds.Dataset("flights").stats["origin"].values)
@@ -156,10 +162,11 @@ class Dataset:
         for column in self._stored.manifest.columns:
             low, high, histogram = None, None, []
             if column.min is not None and column.max is not None:
-                low, high = map(stored_type(column.type).from_number, (column.min, column.max))
+                low, high = map(stored_type(column.type).scalar.from_number, (column.min, column.max))
                 histogram = histogram_ranges(column.min, column.max, column.histogram or ())
             numbers = column.missing, low, high, column.mean, column.std, column.infinite, column.distinct
-            stats[column.name] = ColumnStats(*numbers, histogram, column.name, self._stored)
+            of_lists = column.items, column.missing_items, column.max_length
+            stats[column.name] = ColumnStats(*numbers, histogram, *of_lists, column.name, self._stored)
         return stats
 
     def __len__(self) -> int:
@@ -259,8 +266,7 @@ class Dataset:
             (3, 19)
         """
         if columns is not None:
-            self._stored.check_columns(columns := [columns] if isinstance(columns, str) else list(columns))
-            columns = list(dict.fromkeys(columns))
+            columns = list(dict.fromkeys(self._stored.column_names(columns)))
         rows = np.asarray(indices)
         if not rows.size:
             return self.schema.empty_table().select(self.schema.names if columns is None else columns)
@@ -295,7 +301,9 @@ class Dataset:
             >>> csv2wds.Dataset("flights").to_arrow(["origin", "dest"]).column_names
             ['origin', 'dest']
         """
-        return pa.Table.from_batches(self._stored.batches(columns=[columns] if isinstance(columns, str) else columns))
+        return pa.Table.from_batches(
+            self._stored.batches(columns=None if columns is None else self._stored.column_names(columns))
+        )
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """Read all rows into memory as a DataFrame.

@@ -1,96 +1,30 @@
-"""The fitted entries of a batch, and how decoded columns become samples in their final dtypes and then a batch.
+"""How decoded columns become samples in their final dtypes, and then a batch.
 
-In between, samples are held in a few arrays: a row-major matrix for each dense entry, and an Arrow table for text.
-Shuffling then moves whole samples, and a batch costs one copy for each array, however many columns there are.
+In between, samples are held in a few arrays: a row-major matrix for each dense entry, the items of each column of
+lists, and an Arrow table for text. Shuffling then moves whole samples, and a batch costs one copy for each array,
+however many columns there are.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from csv2wds.arrays import Ints, among, from_numpy, take_rows
+from csv2wds.arrays import Ints, take_rows
 from csv2wds.errors import Error, UsageError, escape, format_names
-from csv2wds.kernels.decode import Array, CodeSpec, NumberSpec, Vocabulary, write_samples
-from csv2wds.kernels.parse import MISSING_MARKERS
-from csv2wds.types import FloatType, IntegerType, column_type, storable_type
+from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
+from csv2wds.kernels.lists import ListSpec, encode_lists, join_lists, take_lists
+from csv2wds.kernels.samples import Array, CodeSpec, write_samples
+from csv2wds.ragged import Ragged
+from csv2wds.types import FloatType, IntegerType, ListType, column_type, misfits, storable_type
 
 OUTPUTS = ("torch", "numpy", "arrow", "pandas")
 TABLE_OUTPUTS = ("arrow", "pandas")  # These keep plain columns exactly as they are stored.
 # The metadata entries, which say where a sample came from.
 ROW, REPEAT, SOURCE = "__row__", "__repeat__", "__source__"
-
-
-@dataclass(frozen=True)
-class Plain:
-    """One column as it is. If `dtype` is None, a batch holds it as a list of Python objects."""
-
-    column: str
-    dtype: str | None
-
-    @property
-    def columns(self) -> list[str]:
-        return [self.column]
-
-
-@dataclass(frozen=True)
-class Numbers:
-    """`(value - shift) / scale`, with `fill` for missing values. It is a matrix, unless `vector` is set."""
-
-    columns: list[str]
-    dtype: str
-    vector: bool = False
-    shift: list[float] | None = None
-    scale: list[float] | None = None
-    fill: list[float] | None = None
-
-    @property
-    def buffer_dtype(self) -> str:
-        return "float32" if self.dtype == "bfloat16" else self.dtype  # NumPy has no bfloat16.
-
-    @property
-    def spec(self) -> NumberSpec:
-        return NumberSpec(self.columns, self.buffer_dtype, self.shift, self.scale, self.fill)
-
-
-@dataclass(frozen=True)
-class Codes:
-    """Each value's number in its column's vocabulary, or its hash bucket, counted from 1. 0 is missing or unknown."""
-
-    columns: list[str]
-    vector: bool
-    vocabularies: list[pa.Array] | None = None
-    buckets: int | None = None
-
-    dtype = buffer_dtype = "int64"
-
-    @cached_property
-    def spec(self) -> CodeSpec:
-        tables = None if self.vocabularies is None else list(map(Vocabulary, self.vocabularies))
-        return CodeSpec(self.columns, tables, self.buckets)
-
-    @cached_property
-    def cardinalities(self) -> list[int]:
-        if self.vocabularies is None:
-            return [1 + (self.buckets or 0)] * len(self.columns)
-        return [1 + len(vocabulary) for vocabulary in self.vocabularies]
-
-    @cached_property
-    def words_like_missing(self) -> dict[str, list[str]]:
-        """By column, the words of its vocabulary that other readers of CSV take for missing values."""
-        found = {
-            name: words.filter(from_numpy(among(words, MISSING_MARKERS[1:]))).to_pylist()
-            for name, words in zip(self.columns, self.vocabularies or (), strict=False)
-            if column_type(words.type).family == "text"
-        }
-        return {name: words for name, words in found.items() if words}
-
-
-Output = Plain | Numbers | Codes
 
 
 class SampleArrays(NamedTuple):
@@ -99,15 +33,19 @@ class SampleArrays(NamedTuple):
     dense: list[Array]  # A matrix for each dense entry, and then a vector for each metadata entry.
     table: pa.RecordBatch | pa.Table | None
     lists: Sequence[list[str | None]] = ()  # In place of the table, the values of `BatchBuilder.text_lists`.
+    ragged: Sequence[Ragged] = ()  # for each of `BatchBuilder.list_specs`
 
     @property
     def size(self) -> int:
+        if self.ragged:
+            return len(self.ragged[0].offsets) - 1
         return len(self.dense[0] if self.dense else self.lists[0] if self.lists else self.table or ())
 
     def take(self, samples: Ints) -> "SampleArrays":
         table = None if self.table is None else take_rows(self.table, samples)
         lists = [[values[sample] for sample in samples.tolist()] for values in self.lists]
-        return SampleArrays([array.take(samples, 0) for array in self.dense], table, lists)
+        ragged = [take_lists(each, samples) for each in self.ragged]
+        return SampleArrays([array.take(samples, 0) for array in self.dense], table, lists, ragged)
 
     @classmethod
     def concatenate(cls, parts: Sequence["SampleArrays"]) -> "SampleArrays":
@@ -116,7 +54,7 @@ class SampleArrays(NamedTuple):
         dense = [np.concatenate(arrays) for arrays in zip(*(part.dense for part in parts), strict=True)]
         table = None if parts[0].table is None else pa.concat_tables([pa.table(part.table) for part in parts])
         lists = [list(chain(*pieces)) for pieces in zip(*(part.lists for part in parts), strict=True)]
-        return cls(dense, table, lists)
+        return cls(dense, table, lists, list(map(join_lists, zip(*(part.ragged for part in parts), strict=True))))
 
 
 class BatchBuilder:
@@ -128,7 +66,7 @@ class BatchBuilder:
 
     def __init__(
         self,
-        entries: Mapping[str, Output],
+        entries: Mapping[str, Entry],
         schema: pa.Schema,
         output: str,
         *,
@@ -163,46 +101,72 @@ class BatchBuilder:
 
         # Plain columns of one dtype share a matrix, and are split into vectors only in the batch.
         self._vectors: dict[str, list[str]] = {}
-        for name, entry in plain.items():
-            if entry.dtype and name not in self._in_table:
-                self._vectors.setdefault(entry.dtype, []).append(name)
-        self._matrices = {name: entry for name, entry in entries.items() if not isinstance(entry, Plain)}
+        self._matrices: dict[str, Numbers | Codes | Dates] = {}
+        self._of_lists: dict[str, tuple[Numbers | Codes, slice]] = {}  # each with its part of `list_specs`
+        self.list_specs: list[ListSpec] = []
+        for name, entry in entries.items():
+            if name in self._in_table:
+                continue
+            made = Numbers(entry.columns, entry.dtype or "") if isinstance(entry, Plain) else entry
+            if not isinstance(made, Dates) and (specs := list_specs(made, schema)):
+                self._of_lists[name] = made, slice(len(self.list_specs), len(self.list_specs) + len(specs))
+                self.list_specs += specs
+            elif isinstance(entry, Plain):
+                self._vectors.setdefault(made.dtype, []).append(name)
+            else:
+                self._matrices[name] = entry
         shared = [Numbers([plain[name].column for name in names], dtype) for dtype, names in self._vectors.items()]
-        self._dense: list[Numbers | Codes] = [*self._matrices.values(), *shared]
-        self.specs = [entry.spec for entry in self._dense]
+        self.specs = [entry.spec for entry in (*self._matrices.values(), *shared)]
 
-        looked_up = {name for entry in self._dense if isinstance(entry, Codes) for name in entry.columns}
-        self.only_looked_up = sorted(looked_up - set(self._table_columns))  # These can be decoded as dictionaries.
-        as_floats = {name for entry in self._dense if entry.buffer_dtype.startswith("float") for name in entry.columns}
-        self._only_floats = as_floats - looked_up - {*self._table_columns, *(entry.column for entry in plain.values())}
+        every = [*self.specs, *(spec.items for spec in self.list_specs)]
+        looked_up = {name for spec in every if isinstance(spec, CodeSpec) for name in spec.columns}
+        as_stored = {
+            *self._table_columns,
+            *(name for spec in every if not isinstance(spec, CodeSpec) for name in spec.columns),
+        }
+        self.only_looked_up = sorted(looked_up - as_stored)  # These can be decoded as dictionaries.
+        as_floats = {name for spec in every if spec.dtype.startswith("float") for name in spec.columns}
+        as_integers = {name for spec in every if not spec.dtype.startswith("float") for name in spec.columns}
+        self._only_floats = as_floats - as_integers - {*self._table_columns, *(each.column for each in plain.values())}
+        for entry in entries.values():
+            for vocabulary in entry.vocabularies.values() if isinstance(entry, Codes) else ():
+                _ = vocabulary.compiled  # Made before any worker is forked, so that all share its memory.
 
     @property
     def has_table(self) -> bool:
         return bool(self._table_columns)
 
-    @property
-    def dense_sample_bytes(self) -> int:
-        entries = sum(len(entry.columns) * np.dtype(entry.buffer_dtype).itemsize for entry in self._dense)
-        return entries + 8 * len(self.metadata)
+    def sample_bytes(self, whole_row: int) -> int:
+        """Estimate the size of a sample in a batch, given that of a decoded row."""
+        dense = sum(spec.width * np.dtype(spec.dtype).itemsize for spec in self.specs)
+        padded = sum((spec.length or 0) * np.dtype(spec.items.dtype).itemsize for spec in self.list_specs)
+        varies = self.has_table or any(not spec.length for spec in self.list_specs)
+        return dense + padded + 8 * len(self.metadata) + whole_row * varies
 
     def allocate(self, samples: int) -> list[Array]:
         """Return new dense arrays for so many samples. None of them is marked as a repeat."""
-        dense = [np.empty((samples, len(entry.columns)), entry.buffer_dtype) for entry in self._dense]
+        dense = [np.empty((samples, spec.width), spec.dtype) for spec in self.specs]
         return dense + [np.zeros(samples, bool if name == REPEAT else np.int64) for name in self.metadata]
 
     def metadata_array(self, dense: list[Array], name: str) -> Array:
-        return dense[len(self._dense) + self.metadata.index(name)]
+        return dense[len(self.specs) + self.metadata.index(name)]
 
-    def columns_left(self, written: Collection[int]) -> list[str]:
-        """Return the columns that `write` reads if these of the `specs` are already written."""
+    def columns_left(self, written: Collection[int], lists_read: Collection[int]) -> list[str]:
+        """Return the columns that `write` reads if these of the `specs` and of the `list_specs` are already done."""
         in_dense = (name for number, spec in enumerate(self.specs) if number not in written for name in spec.columns)
-        needed = {*self._table_columns, *in_dense}
+        in_lists = (spec.column for number, spec in enumerate(self.list_specs) if number not in lists_read)
+        needed = {*self._table_columns, *in_dense, *in_lists}
         return [name for name in self.schema.names if name in needed]
 
     def write(
-        self, columns: pa.RecordBatch, dense: list[Array], destinations: slice | Ints, written: Collection[int] = ()
-    ) -> pa.RecordBatch | None:
-        """Write samples to their `destinations` in the dense arrays, and return their table columns, in input order."""
+        self,
+        columns: pa.RecordBatch,
+        dense: list[Array],
+        destinations: slice | Ints,
+        written: Collection[int] = (),
+        lists_read: Collection[int] = (),
+    ) -> tuple[pa.RecordBatch | None, dict[int, Ragged]]:
+        """Write samples to their `destinations` in the dense arrays. Return their table and lists, in input order."""
         if not columns.schema.equals(self._last_schema):
             names = columns.schema.names
             fields = map(self.schema.field, names)
@@ -213,7 +177,12 @@ class BatchBuilder:
         for number, spec in enumerate(self.specs):
             if number not in written:
                 write_samples(columns, spec, dense[number], destinations)
-        return columns.select(self._table_columns) if self._table_columns else None
+        lists = {
+            number: encode_lists(columns.column(spec.column), spec)
+            for number, spec in enumerate(self.list_specs)
+            if number not in lists_read
+        }
+        return columns.select(self._table_columns) if self._table_columns else None, lists
 
     def formatter(self) -> Callable[[SampleArrays], Any]:
         """Return the function that makes the user's batch. It runs at every step, so all else is decided here."""
@@ -223,16 +192,30 @@ class BatchBuilder:
             import torch
 
             wrap = torch.from_numpy
-        matrices = [(name, entry.vector, entry.dtype == "bfloat16") for name, entry in self._matrices.items()]
+        matrices = [
+            (
+                name,
+                (-1,) if entry.vector and not entry.shape else entry.shape and (-1, *entry.shape),
+                _with_dtype(wrap, entry),
+            )
+            for name, entry in self._matrices.items()
+        ]
+        of_lists = [
+            (name, part, self._list_formatter(entry, self.list_specs[part], wrap))
+            for name, (entry, part) in self._of_lists.items()
+        ]
         vectors = list(enumerate(self._vectors.values(), len(matrices)))
-        metadata, in_table = list(enumerate(self.metadata, len(self._dense))), list(self._in_table.items())
+        metadata, in_table = list(enumerate(self.metadata, len(self.specs))), list(self._in_table.items())
+        filled = [(name, e.fill) for name, e in self._entries.items() if isinstance(e, Plain) and e.fill is not None]
         template = dict.fromkeys([*self._entries, *self.metadata])
 
         def format_batch(samples: SampleArrays) -> Any:
-            batch, (dense, table, lists) = template.copy(), samples
-            for (name, is_vector, is_bfloat16), array in zip(matrices, dense, strict=False):
-                value = wrap(array.reshape(-1) if is_vector else array)
-                batch[name] = value.bfloat16() if is_bfloat16 else value
+            batch: dict[str, Any] = template.copy()
+            dense, table, lists, ragged = samples
+            for (name, shape, finish), array in zip(matrices, dense, strict=False):
+                batch[name] = finish(array.reshape(shape) if shape else array)
+            for name, part, format_lists in of_lists:
+                batch[name] = format_lists(ragged[part])
             for number, names in vectors:
                 batch.update(zip(names, map(wrap, np.ascontiguousarray(dense[number].T)), strict=True))
             for number, name in metadata:
@@ -242,9 +225,30 @@ class BatchBuilder:
             elif table is not None:
                 for name, column in in_table:
                     batch[name] = table.column(column) if as_table else table.column(column).to_pylist()
+            for name, fill in filled:
+                texts = batch[name]
+                batch[name] = texts.fill_null(fill) if as_table else [fill if text is None else text for text in texts]
             return self._to_table(batch) if as_table else batch
 
         return format_batch
+
+    def _list_formatter(
+        self, entry: Numbers | Codes, specs: Sequence[ListSpec], wrap: Callable[[Array], Any]
+    ) -> Callable[[Sequence[Ragged]], Any]:
+        finish, lengths = _with_dtype(wrap, entry), [spec.length or 0 for spec in specs]
+
+        def as_ragged(parts: Sequence[Ragged]) -> Any:
+            values, offsets = finish(parts[0].values), wrap(parts[0].offsets)
+            return (
+                pa.ListArray.from_arrays(offsets, values) if self._output in TABLE_OUTPUTS else Ragged(values, offsets)
+            )
+
+        def as_matrix(parts: Sequence[Ragged]) -> Any:
+            matrices = [part.values.reshape(-1, length) for part, length in zip(parts, lengths, strict=True)]
+            matrix = matrices[0] if len(matrices) == 1 else np.concatenate(matrices, axis=1)
+            return finish(matrix.reshape(-1, *entry.shape) if entry.shape else matrix)
+
+        return as_matrix if all(lengths) else as_ragged
 
     def _to_table(self, batch: dict[str, Any]) -> Any:
         if self._output == "arrow":
@@ -260,6 +264,8 @@ class BatchBuilder:
         ):
             return column
         fitted, given = column_type(field.type), storable_type(column.type)
+        if isinstance(fitted, ListType):
+            return _cast_to_lists(column, field.name, fitted)
         if field.name in self._only_floats and isinstance(fitted, IntegerType) and isinstance(given, FloatType):
             return column.cast(given.arrow)  # It only goes into floats, so a fraction does no harm.
         try:
@@ -271,5 +277,43 @@ class BatchBuilder:
             ) from None
 
 
+def _cast_to_lists(column: pa.Array, name: str, fitted: ListType) -> pa.Array:
+    """Text must be in brackets, since the separator that a conversion was given is not known here."""
+    if (given := storable_type(column.type)) is None:
+        raise Error(f"Column '{escape(name)}' should be {fitted}, but is {column.type} here. Give it flat lists.")
+    column = given.adopt(column)
+    if isinstance(given, ListType) and given.item.is_numeric > fitted.item.is_numeric and len(column.flatten()):
+        raise Error(f"Column '{escape(name)}' should be {fitted}, but holds numbers here. Give them as text.")
+    lists = (
+        fitted.cast(column, allow_rounding=True) if given.family == "list" else fitted.parse(given.format(column), None)
+    )
+    if (unfit := misfits(column, lists)).any():
+        shown = format_names(given.format(column[(row := int(unfit.argmax())) : row + 1]).to_pylist())
+        raise Error(
+            f"Column '{escape(name)}' should be {fitted}, but has {shown}. Give it lists, as .str.split() makes."
+        )
+    return lists
+
+
+def _with_dtype(wrap: Callable[[Array], Any], entry: Numbers | Codes | Dates) -> Callable[[Array], Any]:
+    """Return `wrap`, with the cast to the entry's dtype if its buffer has another."""
+    if entry.dtype == entry.spec.dtype:
+        return wrap
+    if entry.dtype == "bfloat16":
+        return lambda array: wrap(array).bfloat16()
+    return partial(_narrowed, wrap, entry.dtype, entry.columns)
+
+
+def _narrowed(wrap: Callable[[Array], Any], dtype: str, columns: list[str], array: Array) -> Any:
+    narrow = array.astype(dtype)
+    if not np.array_equal(narrow, array):
+        value = array[narrow != array][0]
+        raise Error(f"{format_names(columns)}: {dtype} cannot hold {value}. Pass a wider dtype, or clip=.")
+    return wrap(narrow)
+
+
 def _to_arrow(array: Array) -> pa.Array:
-    return pa.array(array) if array.ndim == 1 else pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
+    lists = pa.array(array.ravel())
+    for size in array.shape[:0:-1]:
+        lists = pa.FixedSizeListArray.from_arrays(lists, size)
+    return lists

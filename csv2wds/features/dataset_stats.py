@@ -2,31 +2,52 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from csv2wds import arrays
 from csv2wds.errors import Error, escape, type_flag, unknown_column
+from csv2wds.features.scans import Moments, scan_counts, scan_moments
 from csv2wds.kernels.count import ValueCounts
+from csv2wds.kernels.samples import NumberSpec
 from csv2wds.shards.stored import StoredDataset
-from csv2wds.stats.counts import MOST_BYTES, MOST_VALUES
 from csv2wds.stats.statistics import Column
-from csv2wds.types import FLOAT64, INT64, ColumnType, column_type, storable_type
+from csv2wds.types import FLOAT64, INT64, ColumnType, ListType, column_type, storable_type
 
 
 class DatasetStats:
     """The types and statistics of one dataset, or of all sources of a mix together.
 
-    For tars with no manifest, `datasets` is empty. All that is known then is what their first rows show.
+    For tars with no manifest, `datasets` is empty. All that is known then is what their first rows show. What the
+    stored statistics do not say comes from a scan, which is kept in `cache_dir`.
     """
 
-    def __init__(self, datasets: Sequence[StoredDataset] = (), first_rows: pa.Table | None = None) -> None:
+    def __init__(
+        self, datasets: Sequence[StoredDataset] = (), first_rows: pa.Table | None = None, cache_dir: str = ""
+    ) -> None:
+        self._cache_dir = cache_dir
         self.datasets, self.schemas = datasets, [dataset.manifest.schema for dataset in datasets]
         self.with_missing = {name for dataset in datasets for name in dataset.with_missing}
         self._columns = [{column.name: column for column in dataset.manifest.columns} for dataset in datasets]
         if first_rows is not None:
             self.schemas = [first_rows.schema]
             self.with_missing = {name for name in first_rows.column_names if first_rows[name].null_count}
+        self._lists = {field.name for schema in self.schemas for field in schema if field.type.num_fields}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for schema in self.schemas for name in schema.names))
+
+    def has_gaps(self, name: str) -> bool:
+        """Whether a batch needs a stand-in for a missing value of this column. A missing list is just an empty one."""
+        if name in self._lists and isinstance(kind := self.column_type(name), ListType):
+            return bool(kind.length and name in self.with_missing) or any(
+                each.missing_items for each, _ in self._in_each_source(name)
+            )
+        return name in self.with_missing
 
     def arrow_type(self, name: str, argument: str = "columns") -> pa.DataType:
         """Return a column's Arrow type. Where sources have different types of number, it is int64 or float64.
@@ -58,55 +79,59 @@ class DatasetStats:
     def value_range(self, name: str) -> tuple[float, float]:
         """Return the least and the greatest value, in the units of a batch, or zeros if they are not known."""
         ends = [end for column, _ in self._in_each_source(name) for end in (column.min, column.max) if end is not None]
-        low, high, unit = min(ends, default=0), max(ends, default=0), self.column_type(name).tensor_unit
+        low, high, unit = min(ends, default=0), max(ends, default=0), self.column_type(name).scalar.tensor_unit
         return (low, high) if unit == 1 else (low / unit, high / unit)  # Dividing by 1 would round large integers.
 
     def magnitude(self, name: str) -> float:
         """Return the greatest absolute value, in the units of a batch."""
         return max(map(abs, self.value_range(name)))
 
-    def mean_and_scale(self, name: str) -> tuple[float, float]:
-        """Return the mean and standard deviation of all rows, in the units of a batch. A scale of 0 becomes 1."""
-        self._require_statistics(name)
-        sources = [
-            (rows - column.missing - column.infinite, column.mean, column.std or 0.0)
-            for column, rows in self._in_each_source(name)
-            if column.mean is not None
-        ]
-        if not sources:
-            return 0.0, 1.0
-        count, origin = sum(rows for rows, _, _ in sources), sources[0][1]
-        overall = origin + sum(rows * (mean - origin) for rows, mean, _ in sources) / count
-        squares = sum(
-            (rows - 1) * std * std + rows * (mean - overall) * (mean - overall) for rows, mean, std in sources
-        )
-        unit = self.column_type(name).tensor_unit
-        return overall / unit, math.sqrt(squares / max(1, count - 1)) / unit or 1.0
+    def means_and_scales(self, spec: NumberSpec) -> tuple[list[float], list[float]]:
+        """Return each column's mean and standard deviation after the spec's clip and log. A scale of 0 becomes 1."""
+        self._require_statistics(spec.columns[0])
+        if spec.log or spec.clip != (-math.inf, math.inf):
+            by_column = list(zip(*(scan_moments(each, spec, self._cache_dir) for each in self.datasets), strict=True))
+            units = [1] * len(by_column)
+        else:
+            by_column = [tuple(_stored_moments(*each) for each in self._in_each_source(name)) for name in spec.columns]
+            units = [self.column_type(name).scalar.tensor_unit for name in spec.columns]
+        pairs = list(zip(map(Moments.pooled, by_column), units, strict=True))
+        scales = [math.sqrt(each.squares / max(1, each.size - 1)) / unit or 1.0 for each, unit in pairs]
+        return [each.mean / unit for each, unit in pairs], scales
 
-    def vocabulary(self, name: str, min_count: int) -> pa.Array:
+    def vocabulary(self, name: str, min_count: int = 1, max_values: int | None = None) -> pa.Array:
         """Return the values that occur at least `min_count` times, in the order of their codes.
 
         Those of the first conversion come first, sorted. Each append, and each further source, then adds the values
-        that reach `min_count` with its rows. So a value never changes its code.
+        that reach `min_count` with its rows. So a value never changes its code, unless the column has to be scanned.
+        `max_values` keeps the commonest of these, and of equally common ones the first.
         """
-        kind = self.column_type(name)
+        kind = self.column_type(name).scalar
         if kind.family == "bool":
             return pa.array([False, True])
         self._require_statistics(name)
-        if not kind.has_counts or any(name not in dataset.history for dataset in self.datasets):
-            limit = f"{MOST_VALUES:,} values and {MOST_BYTES >> 20} MiB of text at most, and less in wide tables"
-            cause = f"has too many values to count ({limit})" if kind.has_counts else f"is {kind}"
+        if not kind.has_counts:
             raise Error(
-                f"Column '{escape(name)}' {cause}, so it has no vocabulary. Use Categorical(..., hash_buckets=N)."
+                f"Column '{escape(name)}' is {kind}, so it has no vocabulary. Use Categorical(..., hash_buckets=N)."
             )
-        total = ValueCounts.empty(kind.arrow)
-        vocabulary = total.values
-        for values, counts in (generation for dataset in self.datasets for generation in dataset.history[name]):
-            total = ValueCounts.merge([total, ValueCounts(values.cast(kind.arrow), counts)])
-            frequent = total.values.filter(total.counts >= min_count)
+        total, *later = (
+            ValueCounts(values.cast(kind.arrow), counts)
+            for dataset in self.datasets
+            for values, counts in dataset.history.get(name) or [scan_counts(dataset, name, self._cache_dir)]
+        )
+        vocabulary = _frequent(total, min_count)
+        for generation in later:
+            frequent = _frequent(total := ValueCounts.merge([total, generation]), min_count)
             new = frequent.filter(pc.invert(pc.is_in(frequent, value_set=vocabulary)))
             vocabulary = pa.concat_arrays([vocabulary, new.sort()])
-        return vocabulary
+        if max_values is None or len(vocabulary) <= max_values:
+            return vocabulary
+        places = arrays.numbers(pc.index_in(vocabulary, value_set=total.values)) if later else total.counts >= min_count
+        return arrays.pick(vocabulary, np.sort(np.argsort(-total.counts[places], kind="stable")[:max_values]))
+
+    def stored_values(self, name: str) -> list[pa.Array]:
+        """Return those values of a column that are known without a scan."""
+        return [counts.values for dataset in self.datasets for counts in dataset.history.get(name, ())]
 
     def _require_statistics(self, name: str) -> None:
         if not self.datasets:
@@ -118,3 +143,13 @@ class DatasetStats:
         """Return the column's stored statistics in each dataset, with that dataset's number of rows."""
         pairs = zip(self._columns, self.datasets, strict=True)
         return [(columns[name], dataset.manifest.rows) for columns, dataset in pairs]
+
+
+def _stored_moments(column: Column, rows: int) -> Moments:
+    size, std = column.finite(rows), column.std or 0.0
+    return Moments(0, 0.0, 0.0) if column.mean is None else Moments(size, column.mean, (size - 1) * std * std)
+
+
+def _frequent(counts: ValueCounts, min_count: int) -> pa.Array:
+    """With no copy if all are, so that the processes that mapped a scan's file go on sharing it."""
+    return counts.values if min_count == 1 else counts.values.filter(arrays.from_numpy(counts.counts >= min_count))

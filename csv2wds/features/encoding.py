@@ -1,9 +1,7 @@
 """`Encoding`: a fitted `columns=`, which can be saved and applied to other rows."""
 
-import json
 import os
 from collections.abc import Mapping, Sized
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,14 @@ import pyarrow as pa
 
 from csv2wds.arrays import contiguous, whole
 from csv2wds.errors import Error, UsageError, escape, format_names, one_of, unknown_column, warn
-from csv2wds.features.batch_builder import OUTPUTS, BatchBuilder, Codes, Numbers, Output, Plain, SampleArrays
-from csv2wds.features.specs import FLOAT_TYPES
+from csv2wds.features import saved
+from csv2wds.features.batch_builder import OUTPUTS, BatchBuilder, SampleArrays
+from csv2wds.features.decoding import decode_entry
+from csv2wds.features.entries import Codes, Entry, Numbers
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
-from csv2wds.records import from_json, to_json
-from csv2wds.types import column_type, storable_type, stored_type
+from csv2wds.kernels.lists import ListPieces
+from csv2wds.types import column_type, storable_type
 
-_VERSION = 1
 _NUMBER_KINDS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
 
 
@@ -36,8 +35,8 @@ class Encoding:
         torch.Size([1, 1])
     """
 
-    def __init__(self, outputs: Mapping[str, Output], schema: pa.Schema) -> None:
-        self._outputs, self._schema = outputs, schema
+    def __init__(self, entries: Mapping[str, Entry], schema: pa.Schema) -> None:
+        self._entries, self._schema = entries, schema
 
     @property
     def columns(self) -> list[str]:
@@ -67,10 +66,37 @@ class Encoding:
             self._warn_of_lost_words(table)
         builder = batch_builder(self, output)
         dense = builder.allocate(len(table))
-        return builder.formatter()(SampleArrays(dense, builder.write(table, dense, slice(None))))
+        kept, lists = builder.write(table, dense, slice(None))
+        ragged = [
+            ListPieces([lists[at]], spec).take(np.arange(len(table))) for at, spec in enumerate(builder.list_specs)
+        ]
+        return builder.formatter()(SampleArrays(dense, kept, (), ragged))
+
+    def without(self, *names: str) -> "Encoding":
+        """Leave entries out, such as the label, which rows that are being served do not have.
+
+        Args:
+            *names: Keys in `columns`.
+
+        Returns:
+            An encoding of the other entries, which needs only their columns.
+
+        Example:
+            >>> import csv2wds
+            >>> columns = {"x": csv2wds.Numeric(["distance"], log=True), "y": csv2wds.Label("origin")}
+            >>> csv2wds.Loader("flights", 256, columns=columns).encoding.without("y").columns
+            ['distance']
+        """
+        entries = {name: entry for name, entry in self._entries.items() if name not in names}
+        if unknown := [str(name) for name in names if not isinstance(name, str) or name not in self._entries]:
+            raise UsageError(f"{format_names(unknown)}: no such entry. They are {format_names(list(self._entries))}.")
+        if not entries:
+            raise UsageError("without() would leave no entry. Name fewer of them.")
+        used = {column for entry in entries.values() for column in entry.columns}
+        return Encoding(entries, pa.schema(field for field in self._schema if field.name in used))
 
     def cardinalities(self, name: str) -> list[int]:
-        """Count the codes of each column of a `Categorical` entry, 0 included.
+        """Count the codes of each column of a `Categorical` or `Label` entry, 0 included.
 
         Args:
             name: The entry's key in `columns`.
@@ -84,17 +110,17 @@ class Encoding:
             >>> loader.encoding.cardinalities("c")
             [4]
         """
-        return list(self._codes(name).cardinalities)
+        return list(self._entry(name, Codes, "a Categorical").cardinalities)
 
     def decode(self, name: str, codes: Any) -> dict[str, list[Any]]:
-        """Turn the codes of a `Categorical` entry back into values. Hashed codes cannot be turned back.
+        """Turn an entry back into values: codes into what they stand for, and numbers to before normalize and log.
 
         Args:
-            name: The entry's key in `columns`.
-            codes: A tensor, array or list of integers, shaped as in a batch.
+            name: The key in `columns` of a `Numeric`, a `Label`, or a `Categorical` that is not hashed.
+            codes: The entry, or a model's prediction of it: a tensor, array, list or `Ragged`, shaped as in a batch.
 
         Returns:
-            A list of values for each of the entry's columns, with None for code 0.
+            A list of values for each of the entry's columns, with None for a `Categorical`'s code 0.
 
         Example:
             >>> import csv2wds
@@ -102,21 +128,8 @@ class Encoding:
             >>> encoding.decode("c", encoding({"origin": ["JFK", "Paris"]})["c"])
             {'origin': ['JFK', None]}
         """
-        entry = self._codes(name)
-        if entry.vocabularies is None:
-            raise Error(f"{name!r} is hashed, and a hash cannot be turned back into its value.")
-        matrix = np.asarray(codes.cpu() if hasattr(codes, "cpu") else codes)
-        matrix = matrix.reshape(-1, 1) if len(entry.columns) == 1 else np.atleast_2d(matrix)
-        fits = matrix.shape[1:] == (len(entry.columns),) and matrix.dtype.kind in "iu"
-        if not fits or (matrix < 0).any() or (matrix >= entry.cardinalities).any():
-            raise UsageError(
-                f"The codes of {name!r} must be integers in {len(entry.columns)} column(s), from 0 to below its "
-                f"cardinalities {entry.cardinalities}."
-            )
-        return {
-            column: vocabulary.take(pa.array(own.astype(np.int64) - 1, mask=own == 0)).to_pylist()
-            for column, vocabulary, own in zip(entry.columns, entry.vocabularies, matrix.T, strict=True)
-        }
+        entry: Numbers | Codes = self._entry(name, Codes | Numbers, "a Numeric or a Categorical")
+        return decode_entry(name, entry, self._schema, codes)
 
     def to_json(self) -> str:
         """Return the encoding as JSON text, which `Encoding.from_json` reads.
@@ -127,9 +140,7 @@ class Encoding:
             >>> csv2wds.Encoding.from_json(text)
             Encoding('distance')
         """
-        types = {field.name: column_type(field.type).name for field in self._schema}
-        entries = {name: _save_entry(output) for name, output in self._outputs.items()}
-        return json.dumps({"encoding_version": _VERSION, "types": types, "entries": entries})
+        return saved.dump(self._entries, self._schema)
 
     @classmethod
     def from_json(cls, text: str) -> "Encoding":
@@ -142,11 +153,7 @@ class Encoding:
             An encoding that gives the same batches.
         """
         try:
-            saved = json.loads(text)
-            if saved["encoding_version"] != _VERSION:
-                raise Error(f"The encoding has version {saved['encoding_version']!r}, not {_VERSION}. Upgrade csv2wds.")
-            schema = pa.schema([(name, stored_type(kind).arrow) for name, kind in saved["types"].items()])
-            return cls({name: _load_entry(entry, schema) for name, entry in saved["entries"].items()}, schema)
+            return cls(*saved.parse(text))
         except (ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
             raise Error(f"This is not a saved encoding, or it is damaged ({escape(repr(error), 100)}).") from None
 
@@ -183,7 +190,7 @@ class Encoding:
             raise Error(f"{path}: {error.strerror}. Name a file that Encoding.save wrote.") from None
 
     def __repr__(self) -> str:
-        return f"Encoding({format_names(list(self._outputs))})"
+        return f"Encoding({format_names(list(self._entries))})"
 
     def _to_record_batch(self, rows: Any) -> pa.RecordBatch:
         """Take the columns that the encoding reads from any kind of rows, and check them."""
@@ -206,7 +213,7 @@ class Encoding:
         for field, column in zip(self._schema, table.columns, strict=True):
             fitted = column_type(field.type)
             holds_numbers = any(is_kind(column.type) for is_kind in _NUMBER_KINDS)
-            if not fitted.is_numeric and holds_numbers and column.null_count < len(column):
+            if not fitted.scalar.is_numeric and holds_numbers and column.null_count < len(column):
                 raise Error(
                     f"Column '{escape(field.name)}' was {fitted} when it was fitted, but holds numbers here, which may "
                     "have lost a leading zero or be in another unit. Give it as text, as with read_csv(dtype=str)."
@@ -215,7 +222,7 @@ class Encoding:
 
     def _warn_of_lost_words(self, table: pa.RecordBatch) -> None:
         """pandas reads words such as `NA` as missing, whereas csv2wds keeps them in a column of text."""
-        for entry in self._outputs.values():
+        for entry in self._entries.values():
             for name, words in entry.words_like_missing.items() if isinstance(entry, Codes) else ():
                 if table[name].null_count:
                     warn(
@@ -223,61 +230,26 @@ class Encoding:
                         "own in training. If pandas read this frame from CSV, pass it keep_default_na=False."
                     )
 
-    def _codes(self, name: str) -> Codes:
-        if not isinstance(entry := self._outputs.get(name), Codes):
-            known = [key for key, output in self._outputs.items() if isinstance(output, Codes)]
-            raise UsageError(
-                f"{name!r} is not a Categorical entry of columns. Those are: {format_names(known) or 'none'}."
-            )
+    def _entry(self, name: str, kind: Any, title: str) -> Any:
+        if not isinstance(entry := self._entries.get(name), kind):
+            known = [key for key, other in self._entries.items() if isinstance(other, kind)]
+            raise UsageError(f"{name!r} is not {title} entry of columns. Those are: {format_names(known) or 'none'}.")
         return entry
 
 
 def batch_builder(encoding: Encoding, output: str, **options: Any) -> BatchBuilder:
     """Return a builder of this encoding's batches. It is not a method, so that it stays out of the public interface."""
-    return BatchBuilder(encoding._outputs, encoding._schema, output, **options)
+    return BatchBuilder(encoding._entries, encoding._schema, output, **options)
 
 
 def _to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """Return one column as Arrow, with NaN as missing whether it comes from pandas, NumPy, a list or Arrow."""
     if not isinstance(values, pa.Array | pa.ChunkedArray):
+        if getattr(values, "ndim", 1) == 2:  # a vector in each row
+            return pa.FixedSizeListArray.from_arrays(pa.array(np.ravel(values), from_pandas=True), values.shape[1])
         return pa.array(values, from_pandas=True)
     if pa.types.is_decimal(values.type) and values.type.scale > 0:  # Arrow's direct cast can miss the nearest float.
         return values.cast(pa.string()).cast(pa.float64())
     if (given := storable_type(values.type)) and given.family == "number":
         return given.adopt(whole(values) if isinstance(values, pa.ChunkedArray) else values)
     return values
-
-
-@dataclass(frozen=True)
-class _SavedCodes:
-    columns: list[str]
-    vector: bool
-    vocabularies: list[list[str | int | bool]] | None = None
-    buckets: int | None = None
-
-
-def _save_entry(output: Output) -> dict[str, Any]:
-    if isinstance(output, Codes):
-        vocabularies = output.vocabularies and [vocabulary.to_pylist() for vocabulary in output.vocabularies]
-        return {"categorical": to_json(_SavedCodes(output.columns, output.vector, vocabularies, output.buckets))}
-    return {"plain" if isinstance(output, Plain) else "numeric": to_json(output)}
-
-
-def _load_entry(entry: dict[str, Any], schema: pa.Schema) -> Output:
-    if "categorical" in entry:
-        saved = from_json(_SavedCodes, entry["categorical"])
-        kinds = [schema.field(name).type for name in saved.columns]
-        if saved.vocabularies is None and (saved.buckets or 0) > 0:
-            return Codes(saved.columns, saved.vector, buckets=saved.buckets)
-        return Codes(
-            saved.columns, saved.vector, [pa.array(*pair) for pair in zip(saved.vocabularies or (), kinds, strict=True)]
-        )
-    output = from_json(Plain, entry["plain"]) if "plain" in entry else from_json(Numbers, entry["numeric"])
-    lists = [output.shift, output.scale, output.fill] if isinstance(output, Numbers) else []
-    if (
-        output.dtype not in (*FLOAT_TYPES, "int64", "bool", None)
-        or not set(output.columns) <= set(schema.names)
-        or any(values is not None and len(values) != len(output.columns) for values in lists)
-    ):
-        raise ValueError("an entry does not fit its columns")
-    return output

@@ -13,9 +13,10 @@ from functools import partial
 import pyarrow as pa
 
 from csv2wds.errors import Error, format_names
+from csv2wds.ingest import parquet
 from csv2wds.ingest.archives import members
 from csv2wds.ingest.chunker import Chunker
-from csv2wds.ingest.columns import ColumnSelection, FileColumns, require_columns, with_partition_keys
+from csv2wds.ingest.columns import ColumnSelection, FileColumns, match_columns, require_columns, with_partition_keys
 from csv2wds.ingest.csv.diagnostics import type_notices
 from csv2wds.ingest.csv.evidence import Evidence, Trait
 from csv2wds.ingest.csv.types import FixedType, infer_schema, proven_notations
@@ -61,12 +62,7 @@ class FileInput(Input):
         self._sources, self._options, self._notices = tuple(sources), options, Notices()
         self._logged_topics: set[str] = set()
         self.size = sum(source.size or 0 for source in sources)
-        chunker = Chunker(options, _PEEK_BYTES)
-        if sources and sources[0].format == "csv":
-            with sources[0].blaming_changes(), closing(members(sources[0], Notices())) as opened:
-                first = chunker.open_table(next(opened), Notices())
-            if first and first.preamble.table.format == "csv":
-                chunker = replace(chunker, first_preamble=first.preamble)
+        chunker = _first_chunker(sources, options)
         chunks, files = _peek_at_some(chunker, sources)
         if not chunks or not any(names for _, names in files):
             raise _no_rows(sources, files, has_lines=bool(chunks))
@@ -75,6 +71,10 @@ class FileInput(Input):
         columns = ColumnSelection.choose(files, options, None if schema is None else schema.names, union=union)
         fixed = _stored_types(schema, spellings) if schema else {}
         _add_requested_types(fixed, columns.names, files, options)
+        of_lists = parquet.list_types(chunks)
+        for column, type in zip(match_columns(list(of_lists), columns.names), of_lists.values(), strict=True):
+            if column is not None:
+                fixed.setdefault(column, FixedType(type, requested=False))
         self._parser = ChunkParser(options, columns, infer_schema(columns.names, Evidence(), fixed, options))
         self._infer(survey_chunks(self._parser, chunks, self._chunker.size), settled=False)
 
@@ -138,6 +138,32 @@ class FileInput(Input):
             if topic not in self._logged_topics:
                 self._logged_topics.add(topic)
                 log.warning("%s", message)
+
+
+def column_names(sources: Sequence[SourceFile], options: CsvOptions) -> list[str]:
+    """Return the columns of the files, before any are chosen. A Parquet file may have some that cannot be stored."""
+    options = replace(options, columns=None)
+    of_parquet = [source for source in sources if source.format == "parquet"]
+    others = [source for source in sources if source.format != "parquet"]
+    files = [
+        (each.name, with_partition_keys(parquet.column_names(each), each.partitions))
+        for each in of_parquet[: None if options.union_columns else 1]
+    ]
+    files += _peek_at_some(_first_chunker(others, options), others)[1]
+    if not any(names for _, names in files):
+        raise _no_rows(sources, files, has_lines=False)
+    return list(ColumnSelection.choose(files, options, None, union=True).names)
+
+
+def _first_chunker(sources: Sequence[SourceFile], options: CsvOptions) -> Chunker:
+    """Return a chunker for peeking, which knows how the first file begins."""
+    chunker = Chunker(options, _PEEK_BYTES)
+    if sources and sources[0].format == "csv":
+        with sources[0].blaming_changes(), closing(members(sources[0], Notices())) as opened:
+            first = chunker.open_table(next(opened), Notices())
+        if first and first.preamble.table.format == "csv":
+            return replace(chunker, first_preamble=first.preamble)
+    return chunker
 
 
 def _chunk_bytes(chunks: Sequence[Chunk], width: int) -> int:

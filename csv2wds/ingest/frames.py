@@ -24,7 +24,7 @@ from csv2wds.types import (
 )
 
 # A big frame is converted a slice at a time, so that no second copy of it is ever made.
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE, _ROWS_SAMPLED = 2_000_000, 100
 
 
 def is_frame(source: object) -> bool:
@@ -75,7 +75,6 @@ def frame_tables(
         schema = extended(fixed, own) if fixed else own
 
     def tables(parts: Iterator[_Part]) -> Iterator[pa.Table]:
-        step = max(1, _CELLS_AT_ONCE // len(schema))
         for label, first_row, frame in parts:
             chosen = _chosen(frame, columns, label)
             if set(chosen) != set(schema.names):
@@ -85,6 +84,7 @@ def frame_tables(
                     f"{label} has other columns than the rows before it: it lacks [{format_names(lacking)}] "
                     f"and adds [{format_names(extra)}]. Give every frame the same columns."
                 )
+            step = max(1, _CELLS_AT_ONCE // sum(_cells_in_a_row(chosen[field.name], field) for field in schema))
             for start in range(0, len(frame), step):
                 cast = []
                 for field in schema:
@@ -93,6 +93,16 @@ def frame_tables(
                 yield pa.Table.from_arrays(cast, schema=schema)
 
     return schema, tables(chain(iter([first]), rest))  # A list's iterator lets go of the frame once it has been read.
+
+
+def frame_columns(frame: Any) -> tuple[Any, list[str]]:
+    """Return a frame's columns, and the frame to read in its place, since a stream may be readable only once."""
+    if is_frame(frame) and not _can_be_sliced(frame):
+        tables = read_arrow_stream(frame, "DataFrame 1")
+        first = next(tables)
+        batches = (batch for table in chain([first], tables) for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(first.schema, batches), first.column_names
+    return frame, list(_chosen(next(_parts([frame], "DataFrame")).rows, None, "DataFrame 1"))
 
 
 class _Part(NamedTuple):
@@ -197,6 +207,14 @@ def cast_column(
     raise Error(f"{source}, column '{escape(field.name)}' does not fit {target}, {why}: {reason}. {advice}")
 
 
+def _cells_in_a_row(column: Any, field: pa.Field) -> int:
+    """Estimate how many values a row has in a column, which for lists is more than one."""
+    if not field.type.num_fields:
+        return 1
+    first = _to_arrow(_slice(column, 0, _ROWS_SAMPLED), field.name, "A DataFrame")
+    return 1 + int(first.nbytes) // 8 // max(1, len(first))
+
+
 def _slice(column: Any, start: int, count: int) -> Any:
     return getattr(column, "iloc", column)[start : start + count]
 
@@ -221,7 +239,7 @@ def _schema_of(columns: dict[str, Any], label: str) -> pa.Schema:
         if (stored := storable_type(arrow)) is None:
             raise Error(
                 f"{label}, column '{escape(name)}' is of type {arrow}. A dataset holds numbers, booleans, text, "
-                "dates and timestamps: convert the column, or leave it out with columns=."
+                "dates, timestamps and flat lists of them: convert the column, or leave it out with columns=."
             )
         fields.append((name, stored.arrow))
     return pa.schema(fields)

@@ -8,7 +8,9 @@ import numpy as np
 
 from csv2wds import arrays
 from csv2wds.errors import Error, format_names
+from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.csv.text import repair_utf8
+from csv2wds.ingest.lists import number_traits
 from csv2wds.ingest.notices import Notices
 from csv2wds.ingest.rows import BadLine, Cells, Chunk
 
@@ -32,6 +34,14 @@ _DECODER = json.JSONDecoder(
 _LITERALS = {None: "", True: "true", False: "false"}
 
 
+def _spelled_list(items: list[Any]) -> tuple[str, int]:
+    """Return a flat list as JSON text, and its traits."""
+    kinds = set(map(type, items))
+    traits = Trait.VALUE | Trait.LIST | Trait.TEXT_ITEM * (str in kinds) | Trait.BOOLEAN_ITEM * (bool in kinds)
+    words = [item if type(item) is _JsonNumber else json.dumps(item, ensure_ascii=False) for item in items]
+    return f"[{','.join(words)}]", traits | number_traits(item for item in items if type(item) is _JsonNumber)
+
+
 class JsonObjects:
     """The objects in a chunk. Their `keys`, in the order in which they first appear, are the chunk's columns."""
 
@@ -51,18 +61,27 @@ class JsonObjects:
         )
         for column, position in positions.items():
             key = self.keys[position]
-            values = [each.get(key) for each in self._objects.values()]
+            values: list[Any] = [each.get(key) for each in self._objects.values()]
             classes = list(map(type, values))
-            if nested := [classes.index(container) for container in (dict, list) if container in classes]:
-                raise Error(
-                    f"{chunk.file}, line {chunk.first_line + lines[min(nested)]}: column {format_names([key])} is "
-                    "nested. Only flat columns can be stored: flatten it, or pick the others with --columns."
-                )
+            if dict in classes:
+                raise self._nested(key, lines[classes.index(dict)])
+            if list in classes:
+                traits = cells.list_traits[column] = np.zeros(len(values), np.int64)
+                for row in (row for row, kind in enumerate(classes) if kind is list):
+                    if not {dict, list}.isdisjoint(map(type, values[row])):
+                        raise self._nested(key, lines[row])
+                    values[row], traits[row] = _spelled_list(values[row])
             text = arrays.strings([value if isinstance(value, str) else _LITERALS[value] for value in values])
             cells.columns[column] = arrays.only(text, np.array([value is not None for value in values], bool))
             if str in classes:
                 cells.json_strings.add(column)
         return cells
+
+    def _nested(self, key: str, line: int) -> Error:
+        return Error(
+            f"{self._chunk.file}, line {self._chunk.first_line + line}: column {format_names([key])} is nested. Only "
+            "single values and flat lists can be stored: flatten it, or leave it out with --exclude."
+        )
 
     def _decode(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, data in enumerate(self._lines):

@@ -8,6 +8,7 @@ from typing import Any
 
 from csv2wds.errors import UsageError, format_names, one_of, true_or_false, whole_number
 from csv2wds.types import TYPE_NAMES, ColumnType, requested_type
+from csv2wds.types.lists import DEFAULT_SEPARATOR
 
 WHITESPACE = "whitespace"  # as a delimiter: any run of spaces and tabs, except at the ends of a line
 _CHARACTER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
@@ -44,6 +45,8 @@ class CsvOptions:
     trim: bool = False
     comment: str | None = None
     keep_empty_text: bool = False
+    exclude: Sequence[str] | None = None
+    list_separator: str = DEFAULT_SEPARATOR
 
     def __post_init__(self) -> None:
         normalized = {
@@ -54,6 +57,8 @@ class CsvOptions:
             "encoding": _encoding(self.encoding),
             "names": _names("names", self.names),
             "columns": _names("columns", self.columns),
+            "exclude": _names("exclude", self.exclude),
+            "list_separator": _list_separator(self.list_separator),
             "types": _types(self.types),
             "null": None if self.null is None else tuple(sorted(set(_strings("null", self.null)) - {""})) or None,
             "skip_rows": None if self.skip_rows is None else whole_number("skip_rows", self.skip_rows, 0),
@@ -126,6 +131,12 @@ def _comment(value: object) -> str | None:
     raise UsageError(f"comment must be the ASCII characters that start a comment, such as '#'; not {value!r}.")
 
 
+def _list_separator(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_MARK or not value.replace("\t", "").isprintable():
+        raise UsageError(f"list_separator must be the text between two items, such as ',' or 'space'; not {value!r}.")
+    return _CHARACTER_NAMES.get(value.lower(), value)
+
+
 def _encoding(value: object) -> str | None:
     if value is None:
         return None
@@ -167,7 +178,8 @@ def _types(value: object) -> dict[str, ColumnType] | None:
     for column, given in sorted(value.items()):
         if (found := requested_type(given)) is None:
             raise UsageError(
-                f"The type of {format_names([column])} must be one of {format_names(TYPE_NAMES, 20)}, not {given!r}."
+                f"The type of {format_names([column])} must be one of {format_names(TYPE_NAMES, 20)}, "
+                f"a list such as 'string[]', or a vector of numbers such as 'float32[384]'; not {given!r}."
             )
         types[column] = found
     return types or None

@@ -1,6 +1,7 @@
 """Reads Parquet files as cells. Their columns are widened to the types inferred for CSV, so the two can mix."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.csv.types import InferredSchema
 from csv2wds.ingest.csv.values import rounded_by_float64
 from csv2wds.ingest.discovery import SourceFile
-from csv2wds.ingest.rows import Cells, Chunk
+from csv2wds.ingest.lists import item_trait
+from csv2wds.ingest.rows import Cells, Chunk, cell_text
 from csv2wds.kernels.parse import DAY_SECONDS, NANOSECOND_REACH, narrowed, widest
-from csv2wds.types import BOOL, DATE, FLOAT64, INT64, ColumnType, storable_type, timestamp_type
+from csv2wds.types import BOOL, DATE, FLOAT64, INT64, ColumnType, ListType, storable_type, timestamp_type
 
 _MOST_ROWS = 1 << 16
 _READ_SETTINGS = {"buffer_size": 1 << 18, "pre_buffer": False}
@@ -29,23 +31,34 @@ def record_batches(
     source: SourceFile, wanted: Sequence[str] | None, size: int
 ) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Yield at least one record batch, of about `size` bytes each, with the share of the file that is then read."""
+    with _opened(source) as (file, reopen):
+        fields = list(file.schema_arrow)
+        if wanted is not None:
+            chosen = set(match_columns(wanted, [field.name for field in fields]))
+            fields = [field for position, field in enumerate(fields) if position in chosen] or fields[:1]
+        _check_fields(fields, source.name)
+        names, done = [field.name for field in fields], 0
+        for records in _joined(_read_batches(file, reopen, names, size), size):
+            done += records.num_rows
+            yield records, done / max(1, file.metadata.num_rows)
+        if not done:
+            yield pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in fields], schema=pa.schema(fields)), 1.0
+
+
+def column_names(source: SourceFile) -> list[str]:
+    with _opened(source) as (file, _):
+        return list(file.schema_arrow.names)
+
+
+@contextmanager
+def _opened(source: SourceFile) -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """Give the file, and a function that opens it again with other settings."""
     import pyarrow.parquet as pq  # It takes as long to import as a small CSV file takes to read.
 
     with source.store.open_seekable(source.key, source.size) as stream:
         try:
             file = pq.ParquetFile(stream, **_READ_SETTINGS)
-            fields = list(file.schema_arrow)
-            if wanted is not None:
-                chosen = set(match_columns(wanted, [field.name for field in fields]))
-                fields = [field for position, field in enumerate(fields) if position in chosen] or fields[:1]
-            _check_fields(fields, source.name)
-            names, done = [field.name for field in fields], 0
-            as_dictionaries = partial(pq.ParquetFile, stream, metadata=file.metadata, **_READ_SETTINGS)
-            for records in _joined(_read_batches(file, as_dictionaries, names, size), size):
-                done += records.num_rows
-                yield records, done / max(1, file.metadata.num_rows)
-            if not done:
-                yield pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in fields], schema=pa.schema(fields)), 1.0
+            yield file, partial(pq.ParquetFile, stream, metadata=file.metadata, **_READ_SETTINGS)
         except (pa.ArrowException, OSError) as error:
             cause = escape(str(error), 200)
             raise Error(f"{source.name}: not Parquet, or cut off or damaged ({cause}). Get it again.") from None
@@ -58,9 +71,14 @@ def _read_batches(file: Any, reopen: Callable[..., Any], names: list[str], size:
     """
     wanted = set(names)
     text = [at for at, each in enumerate(file.schema) if each.physical_type == "BYTE_ARRAY" and each.path in wanted]
+    of_lists = [
+        at for at, each in enumerate(file.schema) if each.max_repetition_level and each.path.rsplit(".", 2)[0] in wanted
+    ]
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         rows = min(_MOST_ROWS, size * group.num_rows // max(1, group.total_byte_size, group.num_rows * len(names) * 2))
+        if items := sum(group.column(at).num_values for at in of_lists):
+            rows = min(rows, size * group.num_rows // (8 * items))
         columns = [group.column(at) for at in text]
         if rows * sum(column.total_uncompressed_size for column in columns) > _MOST_TEXT_BYTES:
             prefixed = [column for column in columns if "DELTA_BYTE_ARRAY" in column.encodings]
@@ -103,13 +121,22 @@ def read_cells(chunk: Chunk, positions: Mapping[int, int], inferred: InferredSch
     columns: dict[int, pa.Array] = {}
 
     def row_text(row: int) -> str:
-        return ", ".join(str(values.slice(row, 1).cast(pa.string())[0]) for values in columns.values())
+        return ", ".join(str(cell_text(values, row)) for values in columns.values())
 
     cells = Cells([chunk], records.num_rows, columns, lambda: np.arange(records.num_rows), row_text)
     for column, position in positions.items():
         values, given = records.column(position), inferred.fixed.get(column)
         if given and given.reads_itself and (own := storable_type(values.type)):
             columns[column] = own.adopt(values)
+            continue
+        if isinstance(own := storable_type(values.type), ListType):  # The files do not agree on its type.
+            traits_of_list = (
+                Trait.VALUE | Trait.LIST | item_trait(own.item) * (values.flatten().null_count < len(values.flatten()))
+            )
+            columns[column], cells.list_traits[column] = (
+                own.format(own.adopt(values)),
+                arrays.present(values) * traits_of_list,
+            )
             continue
         if given and given.requested and given.type.family == "number" and values.type == BOOL.arrow:
             values = given.type.cast(values)
@@ -126,6 +153,15 @@ def read_cells(chunk: Chunk, positions: Mapping[int, int], inferred: InferredSch
     return cells
 
 
+def list_types(chunks: Sequence[Chunk]) -> dict[str, ColumnType]:
+    """Return the columns of lists on whose type these chunks agree. Unlike other columns, they keep it as it is."""
+    found: dict[str, set[ColumnType]] = {}
+    for field in (field for chunk in chunks if isinstance(chunk.data, pa.RecordBatch) for field in chunk.data.schema):
+        if isinstance(kind := storable_type(field.type), ListType) and not pa.types.is_null(field.type.value_type):
+            found.setdefault(field.name, set()).add(kind)
+    return {name: kinds.pop() for name, kinds in found.items() if len(kinds) == 1}
+
+
 def _check_fields(fields: Sequence[pa.Field], file: str) -> None:
     names = [field.name for field in fields]
     if len(set(names)) < len(names) or not names or "" in names:
@@ -136,8 +172,8 @@ def _check_fields(fields: Sequence[pa.Field], file: str) -> None:
         if not (storable_type(type) or pa.types.is_decimal(type) or pa.types.is_time(type)):
             what = "nested" if pa.types.is_nested(type) else "of a type that cannot be stored"
             raise Error(
-                f"{file}: column {format_names([field.name])} is {what} ({escape(str(type), 80)}). Only flat columns "
-                "of numbers, booleans, text and times can be stored: convert it, or pick the others with --columns."
+                f"{file}: column {format_names([field.name])} is {what} ({escape(str(type), 80)}). Only numbers, "
+                "booleans, text, times and flat lists of them can be stored: convert it, or pass --exclude."
             )
 
 

@@ -25,13 +25,15 @@ from csv2wds.ingest.csv.types import InferredSchema, infer_schema
 from csv2wds.ingest.discovery import REQUESTS_AT_ONCE, SourceFile
 from csv2wds.ingest.input import Findings, SourceRows, WrongTypeGuess
 from csv2wds.ingest.jsonl import JsonObjects
+from csv2wds.ingest.lists import explain_bad_list
 from csv2wds.ingest.notices import Notices
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.ingest.rows import NO_TABLE, Cells, Chunk
 from csv2wds.ingest.units import FileUnit
 from csv2wds.kernels.parse import MISSING_MARKERS, as_text
+from csv2wds.kernels.parse_lists import parse_lists
 from csv2wds.threads import Pool
-from csv2wds.types import STRING
+from csv2wds.types import STRING, ListType
 
 _BYTES_AHEAD = 24 << 20  # Text on its way through the pool. With its parsed form it takes several times this in memory.
 _SMALL_FILE_BYTES = 1 << 20
@@ -132,6 +134,8 @@ class ChunkParser:
             for column, array in cells.columns.items()
             if column not in self.inferred.always_text and array.type == STRING.arrow
         }
+        for column in text.keys() & cells.list_traits.keys():
+            text[column] = arrays.only(text[column], cells.list_traits[column] == 0)
         point_is_decimal = cells.group == "," or not cells.is_csv
         classified = values.classify(list(text.values()), self.options, point_is_decimal=point_is_decimal)
         by_column = dict(zip(text, classified, strict=True))
@@ -142,6 +146,8 @@ class ChunkParser:
             elif column in cells.json_strings:
                 is_not_a_time = (traits & Trait.VALUE > 0) & (traits & Trait.TIME == 0)
                 by_column[column] = np.where(is_not_a_time, Trait.VALUE, traits)
+            if (of_lists := cells.list_traits.get(column)) is not None:
+                by_column[column] = np.where(of_lists, of_lists, by_column[column])
         return by_column
 
     def _gather_evidence(self, cells: Cells, traits: Mapping[int, Ints]) -> Evidence:
@@ -178,7 +184,14 @@ class ChunkParser:
         type, array = self.inferred.types[column], cells.columns.get(column)
         if array is None:
             return pa.nulls(cells.row_count, type.arrow)
+        if isinstance(type, ListType) and column not in self.inferred.fixed:
+            if not cells.is_csv and traits is not None:  # In JSON, text that spells a list is still text.
+                self._reject(cells, column, traits, traits & (Trait.VALUE | Trait.LIST) == Trait.VALUE)
+            result.guess_in_doubt |= not self._cast(cells, column)
+            return cells.columns[column]
         if type.family == "text":
+            if column in cells.list_traits and not self._is_requested(column):
+                self._reject(cells, column, cells.list_traits[column], cells.list_traits[column] > 0)
             return as_text(array, self.options.markers) if cells.is_csv else array
         if traits is None:  # The column came typed.
             return array
@@ -191,15 +204,26 @@ class ChunkParser:
             result.guess_in_doubt |= column not in self.inferred.fixed or bool(depends_on_notation)
         return converted
 
-    def _cast(self, cells: Cells, column: int) -> None:
-        """Convert a column of a type that reads itself, and reject the rows whose cell does not fit."""
-        array = cells.columns[column]
+    def _cast(self, cells: Cells, column: int) -> bool:
+        """Convert a column of a type that reads itself. Reject the rows whose cell does not fit, or return True."""
+        array, type = cells.columns[column], self.inferred.types[column]
         if array.type == STRING.arrow:
-            is_missing = arrays.among(array, MISSING_MARKERS) | missing.is_marker(array, self.options.markers)
-            array = arrays.only(array, ~is_missing)
-        converted = self.inferred.types[column].cast(array, allow_rounding=self._is_requested(column))
-        self._reject(cells, column, np.zeros(len(array), np.int64), types.misfits(array, converted))
+            # Long cells are no markers, and looking them up would cost a tenth of reading a vector.
+            markers, sizes = (
+                ("",) if type.scalar.family == "text" else MISSING_MARKERS,
+                np.diff(arrays.text_offsets(array)),
+            )
+            short = arrays.only(array, sizes <= max(map(len, markers)))
+            is_marker = missing.is_marker(array, self.options.markers) if self.options.markers else False
+            array = arrays.only(array, ~(arrays.among(short, markers) | is_marker))
+        if isinstance(type, ListType) and array.type == STRING.arrow:
+            converted = parse_lists(array, type, self.options.list_separator)
+        else:
+            converted = type.cast(array, allow_rounding=self._is_requested(column))
+        misfits = types.misfits(array, converted)
+        self._reject(cells, column, np.zeros(len(array), np.int64), misfits)
         cells.columns[column] = converted
+        return not misfits.any()
 
     def _reject(self, cells: Cells, column: int, traits: Ints, misfits: Mask) -> None:
         name, type = self.columns.names[column], self.inferred.types[column]
@@ -207,7 +231,10 @@ class ChunkParser:
         # Where the first bad row ends the run, the others need no message.
         for row in np.flatnonzero(misfits)[: 1 if self.options.on_bad_rows == "error" else None].tolist():
             cell = cells.text(column, row)
-            cells.reject(row, *explain_misfit(name, cell, int(traits[row]), type, notation, requested=requested))
+            if isinstance(type, ListType):
+                cells.reject(row, *explain_bad_list(name, cell, type, self.options.list_separator, requested=requested))
+            else:
+                cells.reject(row, *explain_misfit(name, cell, int(traits[row]), type, notation, requested=requested))
 
     def _error(self, cells: Cells) -> str | None:
         return cells.first_error() if self.options.on_bad_rows == "error" else None

@@ -20,6 +20,7 @@ from csv2wds.ingest.csv.dialect import TableFormat
 from csv2wds.ingest.csv.evidence import EXAMPLE_CHARACTERS, ExampleCell
 from csv2wds.ingest.filenames import Partitions
 from csv2wds.ingest.input import BadRow, SourceRows
+from csv2wds.types import column_type
 
 NO_TABLE = TableFormat(())  # the format of an empty file
 
@@ -77,6 +78,7 @@ class Cells:
     badly_quoted: dict[int, BadLine] = field(default_factory=dict)  # by chunk, and numbered as in the file
     column_traits: dict[int, int] = field(default_factory=dict)  # Parquet: traits that stand for a whole column
     json_strings: set[int] = field(default_factory=set)  # JSON: columns with strings, which are never numbers
+    list_traits: dict[int, Ints] = field(default_factory=dict)  # JSON, Parquet: of each cell that is a list, or else 0
     parsed: ParsedColumns | None = None
     may_have_escaped_nulls: bool = False  # CSV: a cell of text may be \N
     quoted_empty: dict[int, Mask] = field(default_factory=dict)  # CSV: the cells written "", if they are to be kept
@@ -110,7 +112,7 @@ class Cells:
         return {column: array for column, array in (parsed | self.columns).items() if array.type == pa.string()}
 
     def text(self, column: int, row: int) -> str:
-        return self.columns[column].slice(row, 1).cast(pa.string())[0].as_py() or ""
+        return cell_text(self.columns[column], row) or ""
 
     def reject(self, row: int, reason: str, advice: str) -> None:
         """Make a row a bad row. If it is rejected twice, the first reason stays."""
@@ -164,3 +166,11 @@ class Cells:
         """Return the index of the chunk that holds a line, and the line's number in its file."""
         index = bisect_right(self._chunk_starts, line) - 1
         return index, self.chunks[index].first_line + line - self._chunk_starts[index]
+
+
+def cell_text(values: pa.Array, row: int) -> str | None:
+    cell = values.slice(row, 1)
+    text: str | None = (column_type(cell.type).format(cell) if cell.type.num_fields else cell.cast(pa.string()))[
+        0
+    ].as_py()
+    return text

@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, from_numpy, numbers
-from csv2wds.types import BoolType, FloatType, IntegerType, TemporalType, TextType, column_type, column_types
+from csv2wds.arrays import Ints, from_numpy, mask, numbers
+from csv2wds.types import BoolType, FloatType, IntegerType, ListType, TemporalType, TextType, column_type, column_types
 
 _ARRAY_OVERHEAD = 100  # An array with nothing in it takes as much memory as this many values.
 
 
-def can_compile(schema: pa.Schema) -> bool:
-    """Return whether compiled kernels can summarize and encode blocks of this schema."""
+def can_compile(schema: pa.Schema, *, lists: bool = False) -> bool:
+    """Return whether compiled kernels can encode blocks of this schema, or with `lists` just summarize them."""
     known = IntegerType, FloatType, BoolType, TextType, TemporalType
-    return kernels.COMPILED and all(isinstance(kind, known) for kind in column_types(schema))
+    return kernels.COMPILED and all(isinstance(kind.scalar if lists else kind, known) for kind in column_types(schema))
 
 
 class ValueCounts(NamedTuple):
@@ -44,6 +44,12 @@ class ValueCounts(NamedTuple):
         totals = np.bincount(numbers(encoded.indices), np.concatenate([part.counts for part in parts]))
         return cls(encoded.dictionary, totals.astype(np.int64))
 
+    def sorted(self) -> "ValueCounts":
+        if mask(pc.less(self.values[:-1], self.values[1:])).all():  # Most come sorted, and a sort is slow even so.
+            return self
+        order = pc.sort_indices(self.values)
+        return ValueCounts(self.values.take(order), self.counts[numbers(order)])
+
 
 class Limits(NamedTuple):
     """The most distinct values that are counted in one column, and the most bytes that they may take."""
@@ -56,29 +62,30 @@ class Limits(NamedTuple):
 
 
 class Tally:
-    """The value counts of a schema's columns, by their index. Any thread may add to them.
+    """The value counts of a schema's columns, by their index. Those of a list are of its items. Any thread may add.
 
     A column is given up for good once it passes the limits. Whether it is depends only on its values, and not on their
     order or on how they were cut into blocks.
     """
 
     def __init__(self, schema: pa.Schema, limits: Limits) -> None:
-        self._types = {index: kind for index, kind in enumerate(column_types(schema)) if kind.has_counts}
+        self._types = {index: kind.scalar for index, kind in enumerate(column_types(schema)) if kind.scalar.has_counts}
         self._limits, self._lock = limits, threading.Lock()
         self._parts: dict[int, list[ValueCounts]] = {index: [] for index in self._types}  # but for those given up
         self._unmerged = dict.fromkeys(self._types, (0, 0))  # the values and the bytes that came since the last merge
         # The compiled kernels count into hash tables of their own, which `totals` empties.
-        self.compiled = kernels.native.SharedCounts(len(schema), *limits) if can_compile(schema) else None
+        self.compiled = kernels.native.SharedCounts(len(schema), *limits) if can_compile(schema, lists=True) else None
+        self.lists = {index: kind for index, kind in enumerate(column_types(schema)) if isinstance(kind, ListType)}
 
     def wants(self, index: int) -> bool:
-        return index in self._parts
+        return index in self._parts and not (self.compiled and self.compiled.given_up(index))
 
     def add(self, index: int, part: ValueCounts | None) -> None:
         """Add the counts of more rows. None means that they were given up, and so the column is given up too."""
         with self._lock:
             if part is None:
                 self._parts.pop(index, None)
-            elif self.wants(index) and len(part.counts):
+            elif index in self._parts and len(part.counts):
                 self._parts[index].append(part)
                 values, size = self._unmerged[index]
                 values, size = values + len(part.counts) + _ARRAY_OVERHEAD, size + _variable_bytes(part.values)

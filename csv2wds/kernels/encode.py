@@ -13,7 +13,7 @@ from csv2wds import kernels
 from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, text_bytes
 from csv2wds.kernels.count import Limits, Tally, can_compile
 from csv2wds.kernels.summarize import Summary, summarize
-from csv2wds.types import column_type, column_types
+from csv2wds.types import ListType, column_type, column_types
 
 RECORD = 512  # A tar header takes one record, and contents are padded to whole ones.
 
@@ -52,12 +52,15 @@ class ParquetEncoder:
     """Writes blocks of one schema as Parquet files of one row group. Threads can share it."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        self._schema, encodings = schema, [kind.encoding for kind in column_types(schema)]
+        self._schema, encodings = schema, [kind.scalar.encoding for kind in column_types(schema)]
         plain = [index for index, encoding in enumerate(encodings) if encoding == "plain"]
         self._probed = plain[:: len(plain) // _PROBED_COLUMNS + 1]
         self._storage = {compress: _storage(encodings, compress) for compress in (False, True)}
         # Parquet's own types can express all of ours, except for the name of a time zone.
-        self._store_schema = any(getattr(arrow, "tz", None) not in (None, "UTC") for arrow in schema.types)
+        zones = (getattr(kind.scalar.arrow, "tz", None) for kind in column_types(schema))
+        self._store_schema = any(zone not in (None, "UTC") for zone in zones)
+        self._lists = {at: kind for at, kind in enumerate(column_types(schema)) if isinstance(kind, ListType)}
+        self._paths = [name + ".list.element" * (at in self._lists) for at, name in enumerate(schema.names)]
         self._footer = self._fixed_parts_of_footer() if can_compile(schema) else None
 
     def encode(self, table: pa.Table, tally: Tally, *, count: bool = True) -> tuple[memoryview, int, Summary]:
@@ -77,20 +80,24 @@ class ParquetEncoder:
         assert self._footer
         compress = bool(self._probed) and kernels.native.lz4_halves(table.select(self._probed).slice(0, _PROBED_ROWS))
         summary, counts = Summary.blank(len(table), table.num_columns), tally.compiled if count else None
-        made = kernels.native.encode_block(table, counts, *summary[1:], self._storage[compress].encode(), *self._footer)
+        storage = self._storage[compress].encode()
+        made = kernels.native.encode_block(table, counts, 0, *summary.part(), storage, *self._footer)
         return made and (made[0].data, made[1]), summary
 
     def _encode_portably(self, table: pa.Table) -> tuple[memoryview, int]:
         rows = contiguous(table)  # The bytes would depend on where the table's chunks end.
-        storage = dict(zip(self._schema.names, self._storage[_lz4_halves(rows.select(self._probed))], strict=True))
+        storage = dict(zip(self._paths, self._storage[_lz4_halves(rows.select(self._probed))], strict=True))
         columns, repeating = rows.columns, []
-        for index, (name, letter) in enumerate(storage.items()):
-            if letter == _LETTERS["dictionary"] and text_bytes(columns[index]) < _LONG_TEXT_BYTES * len(rows):
-                encoded = columns[index].dictionary_encode()
-                if _LEAST_REPEATS * len(encoded.dictionary) <= len(rows):
-                    repeating.append(name)
+        for index, (path, letter) in enumerate(storage.items()):
+            values = columns[index]
+            if kind := self._lists.get(index):
+                columns[index], values = kind.without_length(values), values.flatten()
+            if letter == _LETTERS["dictionary"] and text_bytes(values) < _LONG_TEXT_BYTES * len(values):
+                encoded = values.dictionary_encode()
+                if _LEAST_REPEATS * len(encoded.dictionary) <= len(values):
+                    repeating.append(path)
                     # A stored schema would say "dictionary", and so give readers a type that varies with the block.
-                    columns[index] = columns[index] if self._store_schema else encoded
+                    columns[index] = columns[index] if self._store_schema or kind else encoded
         settings: dict[str, Any] = {
             "use_dictionary": repeating,
             "column_encoding": {name: "DELTA_BINARY_PACKED" for name in storage if storage[name] == _LETTERS["delta"]},
@@ -99,7 +106,7 @@ class ParquetEncoder:
             "write_batch_size": 1 << 16,
             "store_schema": self._store_schema,
         }
-        if repeating and not self._store_schema:
+        if self._lists or (repeating and not self._store_schema):
             rows = pa.RecordBatch.from_arrays(columns, names=self._schema.names)
         sink = pa.BufferOutputStream()
         with pq.ParquetWriter(sink, rows.schema, **settings) as writer:
@@ -130,7 +137,8 @@ def _storage(encodings: list[Any], compress_plain: bool) -> str:
 
 def _lz4_halves(floats: pa.RecordBatch) -> bool:
     """Test whether LZ4 halves the first values of these columns. It is too slow on floats for a smaller gain."""
-    probes = [numbers(column[:_PROBED_ROWS].drop_null()).tobytes() for column in floats.columns]
+    firsts = [column_type(column.type).scalars(column)[:_PROBED_ROWS] for column in floats.columns]
+    probes = [numbers(values.drop_null()).tobytes() for values in firsts]
     return 2 * sum(len(pa.compress(probe, "lz4_raw")) for probe in probes) < sum(map(len, probes))
 
 

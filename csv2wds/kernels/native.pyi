@@ -52,11 +52,17 @@ class Vocabulary:
     def look_up(self, offsets: NDArray[np.int32], data: memoryview, out: NDArray[np.int64]) -> None:
         """Write each value's number among the words, counted from 1, or 0 if it is not among them."""
 
-class TextPieces:
-    """Arrow arrays of text, one after the other. Each is its offsets, its bytes, and which values are present."""
+class Pieces:
+    """Arrays of text or lists, one after the other. Each is its offsets, its bytes, and which values are present."""
 
-    def __init__(self, pieces: Sequence[tuple[NDArray[np.int32], memoryview, NDArray[np.bool_] | None]], /) -> None: ...
-    def take(self, rows: NDArray[np.int64], /) -> list[str | None]: ...
+    def __init__(
+        self, pieces: Sequence[tuple[NDArray[np.int32], memoryview, NDArray[np.bool_] | None]], item_size: int, /
+    ) -> None: ...
+    def strings(self, rows: NDArray[np.int64], /) -> list[str | None]: ...
+    def lists(
+        self, rows: NDArray[np.int64], length: int, keep_last: bool, /
+    ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """Return the bytes and the offsets of these lists. Unless `length` is 0, each is cut or padded to it."""
 
 class BlockColumn:
     """A stored column, and what to make of it: see `Column` in cpp/decode_column.h."""
@@ -69,11 +75,15 @@ class BlockColumn:
         unit: int,
         *,
         in_float64: bool = False,
-        fill: float = 0,
+        log: bool = False,
+        low: float = ...,
+        high: float = ...,
+        fill: float = ...,
         shift: float = 0,
         factor: float = 1,
         buckets: int = 0,
         vocabulary: Vocabulary | None = None,
+        is_label: bool = False,
     ) -> None: ...
 
 class BlockWriter:
@@ -83,10 +93,28 @@ class BlockWriter:
     def write(self, block: bytes | memoryview, out: list[NDArray[Any]], destinations: NDArray[np.int64]) -> bool:
         """Write each row of a Parquet block to its destination, unless that is negative. False if it declines."""
 
+class ListReader:
+    """Each entry is the dtype of a column's items, the column, and its length if it is a vector, or else 0."""
+
+    def __init__(self, entries: list[tuple[str, BlockColumn, int]], /) -> None: ...
+    def read(
+        self, block: bytes | memoryview, rows: int, most_items: int, /
+    ) -> list[tuple[NDArray[np.uint8], NDArray[np.int32]]] | None:
+        """Return the bytes of each entry's items, and its offsets. None if it declines."""
+
+def parse_lists(
+    offsets: NDArray[np.int32], data: memoryview, present: NDArray[np.bool_], kind: str, separator: str | None, /
+) -> tuple[NDArray[np.int64], NDArray[Any], NDArray[np.uint8], NDArray[np.int64]] | None:
+    """Read cells as lists of the kind "integer", "float" or "text". Return None if any cell is unusual.
+
+    Else return their lengths, their numbers or the offsets of their text, that text, and which items are missing.
+    """
+
 class SharedCounts:
     """Hash tables of the value counts of a schema's columns, which `encode_block` fills from any thread."""
 
     def __init__(self, columns: int, most_values: int, most_bytes: int, /) -> None: ...
+    def given_up(self, column: int, /) -> bool: ...
     def take(
         self, column: int, is_text: bool, is_signed: bool, /
     ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.uint8]] | None:
@@ -98,6 +126,7 @@ class SharedCounts:
 def encode_block(
     table: pa.Table,
     counts: SharedCounts | None,
+    first_counted: int,
     missing: NDArray[np.int64],
     moments: NDArray[np.float64],
     extremes: NDArray[np.uint64],

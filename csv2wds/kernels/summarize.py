@@ -36,21 +36,46 @@ class Summary(NamedTuple):
     moments: Floats
     # The least and the greatest integer, minus the least of `ColumnType.limits`. Those in `moments` may be rounded.
     extremes: NDArray[np.uint64]
+    # Of a column of lists, whose moments are those of its items: all items, the missing ones, and the most in a list.
+    items: Ints
 
     @classmethod
     def blank(cls, rows: int, columns: int) -> Self:
         """Return a summary in which no column has any values."""
         moments, extremes = _NO_MOMENTS[None].repeat(columns, 0), _NO_EXTREMES[None].repeat(columns, 0)
-        return cls(rows, np.zeros(columns, np.int64), moments, extremes)
+        return cls(rows, np.zeros(columns, np.int64), moments, extremes, np.zeros((columns, 3), np.int64))
+
+    def part(self, columns: slice = slice(None)) -> tuple[Ints, Floats, NDArray[np.uint64]]:
+        """Return the arrays that `_fill` and the compiled kernel write, for these columns."""
+        return self.missing[columns], self.moments[columns], self.extremes[columns]
 
 
 def summarize(table: pa.Table, tally: Tally, *, count: bool = True) -> Summary:
     """Return the statistics of a block. With `count`, also add its values to the tally."""
     summary = Summary.blank(len(table), table.num_columns)
+    start = 0
+    for index, kind in tally.lists.items():
+        _fill(summary, table.select(range(start, index)), start, tally, count)
+        chunks, start = table.column(index).chunks, index + 1
+        items = pa.chunked_array([chunk.flatten() for chunk in chunks], kind.item.arrow)
+        _fill(summary, pa.Table.from_arrays([items], ["items"]), index, tally, count)
+        longest = max((int(kind.lengths(chunk).max(initial=0)) for chunk in chunks), default=0)
+        summary.items[index] = len(items), items.null_count, longest
+        summary.missing[index] = table.column(index).null_count
+    _fill(summary, table.select(range(start, table.num_columns)) if start else table, start, tally, count)
+    return summary
+
+
+def _fill(summary: Summary, table: pa.Table, first: int, tally: Tally, count: bool) -> None:
+    """Summarize columns of scalars, as those of `summary` and `tally` from `first` on."""
+    if not table.num_columns or not len(table):
+        return
     if tally.compiled:
-        kernels.native.encode_block(table, tally.compiled if count else None, *summary[1:], b"", b"", b"")
-        return summary
-    for index, (column, kind) in enumerate(zip(contiguous(table).columns, column_types(table.schema), strict=True)):
+        part = summary.part(slice(first, first + table.num_columns))
+        kernels.native.encode_block(table, tally.compiled if count else None, first, *part, b"", b"", b"")
+        return
+    columns = zip(contiguous(table).columns, column_types(table.schema), strict=True)
+    for index, (column, kind) in enumerate(columns, first):
         summary.missing[index] = column.null_count
         if count and tally.wants(index):
             tally.add(index, ValueCounts.of(column))
@@ -60,7 +85,6 @@ def summarize(table: pa.Table, tally: Tally, *, count: bool = True) -> Summary:
             _fill_moments(summary.moments[index], by_row)
             if kind.limits:
                 summary.extremes[index] = int(values.min()) - kind.limits[0], int(values.max()) - kind.limits[0]
-    return summary
 
 
 def _fill_moments(moments: Floats, by_row: Floats) -> None:

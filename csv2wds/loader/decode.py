@@ -5,7 +5,9 @@ import numpy as np
 from csv2wds.arrays import Ints
 from csv2wds.errors import Error
 from csv2wds.features.batch_builder import ROW, SOURCE, BatchBuilder
-from csv2wds.kernels.decode import Array, BlockWriter
+from csv2wds.kernels.decode import BlockWriter, ListReader
+from csv2wds.kernels.lists import take_lists
+from csv2wds.kernels.samples import Array
 from csv2wds.loader.select import Samples, Selection
 from csv2wds.loader.shuffle import ShuffleBuffer
 from csv2wds.plan.order import BlockPart
@@ -16,7 +18,7 @@ from csv2wds.shards.reader import BlockReader, Data
 class SampleDecoder:
     """Decodes the columns that `builder` and `selection` need, from source number `source`. Threads may share it.
 
-    The compiled kernel writes what it can of the dense arrays. pyarrow decodes the columns that are left.
+    The compiled kernel writes what it can of the dense arrays and the lists. pyarrow decodes the columns that are left.
     """
 
     def __init__(self, selection: Selection, source: int, builder: BatchBuilder, reader: BlockReader) -> None:
@@ -28,10 +30,10 @@ class SampleDecoder:
         repeating = {column.name for column in manifest.columns if 0 < (column.distinct or 0) <= few}
         dictionaries = sorted(repeating.intersection(builder.only_looked_up).difference(selection.columns))
         self._all_columns = Decoder(manifest.layout, manifest.schema, names + self._only_for_picking, dictionaries)
-        self._kernel = BlockWriter(
-            builder.specs if manifest.layout == "blocks" else [], manifest.schema, builder.schema
-        )
-        left = builder.columns_left(self._kernel.taken)
+        specs, list_specs = (builder.specs, builder.list_specs) if manifest.layout == "blocks" else ([], [])
+        self._kernel = BlockWriter(specs, manifest.schema, builder.schema)
+        self._list_kernel = ListReader(list_specs, manifest.schema, builder.schema)
+        left = builder.columns_left(self._kernel.taken, self._list_kernel.taken)
         self._columns_left = Decoder(manifest.layout, manifest.schema, left, dictionaries) if left else None
 
     def write(self, part: BlockPart, data: Data, buffer: ShuffleBuffer, first: int, destinations: Ints | None) -> None:
@@ -42,16 +44,22 @@ class SampleDecoder:
         if not is_whole:
             of_chosen, places = places, np.full(count, -1)
             places[chosen] = of_chosen
+        lists = None
         if self._selection.takes_all_rows(part.block) and self._kernel.write(data, buffer.dense, places):
-            written, decoder = self._kernel.taken, self._columns_left
-            if decoder is None:
-                metadata = self._metadata_of(part.block).items()
-                buffer.write_metadata({name: values[chosen] for name, values in metadata}, places[chosen])
-                return
-            samples = self._rows(part.block, data, decoder)
+            lists = self._list_kernel.read(data, count, self._index.decoded.item(part.block))
+        if lists is None:
+            samples = self._pick(part.block, data)
+            buffer.write(samples if is_whole else samples.take(chosen), first, destinations)
+            return
+        if lists:
+            own = lists if is_whole else {at: take_lists(each, np.arange(count)[chosen]) for at, each in lists.items()}
+            buffer.write_lists(own, first, first + size, places[chosen])
+        if self._columns_left:
+            samples = self._rows(part.block, data, self._columns_left)
+            buffer.write(samples if is_whole else samples.take(chosen), first, destinations, self._kernel.taken, lists)
         else:
-            written, samples = [], self._pick(part.block, data)
-        buffer.write(samples if is_whole else samples.take(chosen), first, destinations, written)
+            metadata = self._metadata_of(part.block).items()
+            buffer.write_metadata({name: values[chosen] for name, values in metadata}, places[chosen])
 
     def _pick(self, block: int, data: Data) -> Samples:
         def read(wanted: int) -> Samples:

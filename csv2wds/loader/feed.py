@@ -76,7 +76,7 @@ class Feed(ABC):
 
     def sample_bytes(self) -> int:
         """Estimate the size of a sample in a batch."""
-        return self.builder.dense_sample_bytes + 256 * self.builder.has_table
+        return self.builder.sample_bytes(256)
 
     def batches(self, plan: EpochPlan, resources: EpochResources) -> Generator[tuple[int, Any], None, None]:
         """Yield this process's batches as the user gets them, each with its number of samples. Closes `resources`."""
@@ -121,7 +121,7 @@ class DatasetFeed(Feed):
     def sample_bytes(self) -> int:
         datasets = [each.dataset for each in self.selections]
         whole_row = max(int(dataset.index.decoded.sum()) // dataset.manifest.rows for dataset in datasets)
-        return self.builder.dense_sample_bytes + whole_row * self.builder.has_table
+        return self.builder.sample_bytes(whole_row)
 
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
         datasets, builder = [each.dataset for each in self.selections], self.builder

@@ -15,6 +15,7 @@ from csv2wds.errors import Error, UsageError, format_names, true_or_false
 from csv2wds.features.fitting import Columns
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.frames import frame_tables, is_frame
+from csv2wds.ingest.options import CsvOptions
 from csv2wds.loader.device import DeviceTransfer
 from csv2wds.loader.feed import DatasetFeed, EpochResources
 from csv2wds.loader.group import RankGroup
@@ -23,6 +24,7 @@ from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import decoding_threads, detect_rank, given_rank
 from csv2wds.loader.select import EpochPlan
 from csv2wds.plan.batching import Batching
+from csv2wds.ragged import Ragged
 from csv2wds.shards.commit import Destination, claim, writable_store
 from csv2wds.shards.manifest import SourceRecord
 from csv2wds.shards.options import ShardOptions
@@ -40,6 +42,7 @@ def map_batches(
     *,
     columns: Columns = None,
     keep: str | Sequence[str] = (),
+    types: Mapping[str, Any] | None = None,
     output: str = "torch",
     device: str | int | torch.device | None = None,
     stats_from: OneSource | None = None,
@@ -59,12 +62,13 @@ def map_batches(
     Args:
         source: A dataset's URL, a `Dataset`, or CSV files.
         dest: The folder or `s3://` URL of the new dataset.
-        function: Gets each batch, with gradients off. It returns a dict of columns, a DataFrame of pandas or
-            Polars, an Arrow table, or one array, which is named "prediction". A matrix `p` becomes the columns `p_0`,
-            `p_1` and so on.
+        function: Gets each batch, with gradients off. It returns a dict of columns, a DataFrame, an Arrow table, or one
+            array, which is named "prediction". A matrix `p` becomes the columns `p_0`, `p_1` and so on, unless `types`
+            makes it a vector. A `Ragged`, or a list of lists, becomes a column of lists.
         batch_size: The most rows in a batch.
         columns: What a batch holds, as for `Loader`.
         keep: Input columns to copy to the output, exactly as they are stored.
+        types: The types in which to store what `function` returns, as in `{"embedding": "float32[384]"}`.
         output: The kind of batch, as for `Loader`.
         device: Where to move the tensors of a batch.
         stats_from: The dataset whose means, scales and vocabularies to use.
@@ -93,6 +97,7 @@ def map_batches(
     rank_info = given_rank(rank, world_size) or detect_rank()
     if rank_info.world_size > 1 and rank_info != detect_rank():
         raise UsageError("map_batches runs on all ranks of the job, or with rank=0, world_size=1 on this one alone.")
+    wanted = CsvOptions(types=types).types or {}
     shards = ShardOptions.parse(layout, shard_size, shard_rows, block_rows)
     keep, transfer = [keep] if isinstance(keep, str) else list(keep), DeviceTransfer(device, pin_memory=False)
     store = writable_store(os.fspath(dest), storage_options)
@@ -120,8 +125,11 @@ def map_batches(
         naming = group.on_rank_zero(begin)
         if rank_info.world_size > 1:
             naming = naming.shared(rank_info.rank, rank_info.world_size)
-        results = _results(feed, EpochPlan(options, rank_info, schedule, schedule.begin(0)), function, keep, transfer)
-        schema, tables = frame_tables(stack.enter_context(closing(results)), noun="The function's result")
+        plan = EpochPlan(options, rank_info, schedule, schedule.begin(0))
+        keep = feed.selections[0].dataset.column_names(keep)
+        of_lists = {name for name, kind in wanted.items() if kind.family == "list"}
+        results = stack.enter_context(closing(_results(feed, plan, function, keep, of_lists, transfer)))
+        schema, tables = frame_tables(results, "The function's result", types=wanted)
         with Pool(decoding_threads(1)) as pool:
             done = group.gather((schema, write_shards(tables, schema, store, shards, naming, pool)))
         group.on_rank_zero(lambda: _commit(claimed[0], feed, shards.layout, done))
@@ -140,7 +148,12 @@ def _commit(destination: Destination, feed: DatasetFeed, layout: str, done: list
 
 
 def _results(
-    feed: DatasetFeed, plan: EpochPlan, function: Callable[[Any], Any], keep: list[str], transfer: DeviceTransfer
+    feed: DatasetFeed,
+    plan: EpochPlan,
+    function: Callable[[Any], Any],
+    keep: list[str],
+    of_lists: set[str],
+    transfer: DeviceTransfer,
 ) -> Generator[pa.Table, None, None]:
     """Yield this rank's output. Without shuffling, each rank's rows are consecutive, and follow those of the last."""
     format_batch = feed.builder.formatter()
@@ -149,7 +162,7 @@ def _results(
         batches = transfer.apply((0, (each.table, format_batch(each))) for each in feed.sample_arrays(plan, resources))
         for [(_, new, size)], (_, (stored, batch)) in zip(plan.batch_counts(), batches, strict=True):
             with torch.no_grad():
-                made = dict(_columns(function(batch), size))
+                made = dict(_columns(function(batch), size, of_lists))
             if clashes := [name for name in keep if name in made]:
                 raise Error(
                     f"The function returns {format_names(clashes)}, which keep= also names. Rename one of them."
@@ -157,9 +170,9 @@ def _results(
             yield pa.table({name: stored.column(name) for name in keep} | made).slice(0, new)
 
 
-def _columns(result: Any, rows: int) -> Iterator[tuple[str, Any]]:
-    """Yield the name and values of each column in what the function returned."""
-    if result is None or isinstance(result, tuple):
+def _columns(result: Any, rows: int, of_lists: set[str]) -> Iterator[tuple[str, Any]]:
+    """Yield the name and values of each column in what the function returned. `of_lists` are to stay whole."""
+    if result is None or (isinstance(result, tuple) and not isinstance(result, Ragged)):
         raise Error(f"The function returned {'a tuple' if result else result}. Return one array, or a dict of columns.")
     if is_arrow_stream(result) and not hasattr(result, "iloc"):
         result = pa.concat_tables(read_arrow_stream(result, "The function's result"))
@@ -167,8 +180,12 @@ def _columns(result: Any, rows: int) -> Iterator[tuple[str, Any]]:
     for name, values in (
         result.items() if isinstance(result, Mapping) or is_frame(result) else [(_DEFAULT_NAME, result)]
     ):
-        if isinstance(values, torch.Tensor):
-            values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+        if isinstance(values, Ragged):
+            items, offsets = map(_to_numpy, values)
+            values = pa.ListArray.from_arrays(offsets, items)
+        values = _to_numpy(values)
+        if name in of_lists and isinstance(values, np.ndarray) and values.ndim > 1 and values.size:
+            values = pa.FixedSizeListArray.from_arrays(values.ravel(), values.size // len(values))
         shape: Any = values.shape if hasattr(values, "shape") else (len(values),) if isinstance(values, Sized) else ()
         if isinstance(values, str) or len(shape) not in (1, 2) or shape[0] != rows:
             raise Error(
@@ -179,6 +196,12 @@ def _columns(result: Any, rows: int) -> Iterator[tuple[str, Any]]:
             yield str(name), _array(name, values if len(shape) == 1 else values[:, 0])
         else:
             yield from ((f"{name}_{at}", _array(name, values[:, at])) for at in range(shape[1]))
+
+
+def _to_numpy(values: Any) -> Any:
+    if not isinstance(values, torch.Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
 
 
 def _array(name: str, values: Any) -> pa.ChunkedArray:

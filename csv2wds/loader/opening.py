@@ -9,8 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from csv2wds import kernels
+from csv2wds import kernels, patterns
 from csv2wds.dataset.dataset import Dataset
+from csv2wds.dataset.scan import default_cache_dir
 from csv2wds.errors import UsageError
 from csv2wds.features.batch_builder import REPEAT, ROW, SOURCE, TABLE_OUTPUTS
 from csv2wds.features.dataset_stats import DatasetStats
@@ -21,7 +22,7 @@ from csv2wds.ingest.sources import Tars
 from csv2wds.loader.feed import DatasetFeed, Feed
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.select import Selection
-from csv2wds.loader.sources import default_cache_dir, open_dataset, open_source
+from csv2wds.loader.sources import open_dataset, open_source
 from csv2wds.sizes import parse_size
 from csv2wds.storage.cache import Cache
 from csv2wds.wds.tars import TarFeed, first_rows, open_shards
@@ -54,7 +55,11 @@ def open_feed(
         raise UsageError(
             "stats_from takes a dataset or its URL. To reuse a loader's statistics, pass columns=loader.encoding."
         )
-    stats = None if stats_from is None else DatasetStats([open_dataset(stats_from, folder, storage_options)])
+    stats = (
+        None
+        if stats_from is None
+        else DatasetStats([open_dataset(stats_from, folder, storage_options)], cache_dir=folder)
+    )
     exact = options.output in TABLE_OUTPUTS
     metadata = [ROW, REPEAT] if options.row_ids else [REPEAT] if options.batching.pad_last else []
 
@@ -73,9 +78,9 @@ def open_feed(
         datasets = [opened]
 
     kernels.advise_if_missing(sum(int(each.index.decoded.sum()) for each in datasets))
-    data = DatasetStats(datasets)
+    data = DatasetStats(datasets, cache_dir=folder)
     encoding = fit(columns, data, stats, exact=exact)
-    kept = [pa.field(name, data.arrow_type(name, "keep")) for name in keep]
+    kept = [pa.field(name, data.arrow_type(name, "keep")) for name in patterns.expand(keep, data.names, "keep")]
     builder = batch_builder(encoding, options.output, metadata=metadata, with_missing=data.with_missing, keep=kept)
     return DatasetFeed(encoding, builder, list(map(Selection, datasets)), weights, cache)
 

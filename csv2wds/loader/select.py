@@ -11,7 +11,7 @@ import xxhash
 
 from csv2wds.arrays import Ints, take_rows
 from csv2wds.errors import Error, warn
-from csv2wds.kernels.decode import Array
+from csv2wds.kernels.samples import Array
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import RankInfo
 from csv2wds.plan.batching import EpochReport, StepDistributor

@@ -13,10 +13,13 @@ import pyarrow as pa
 from csv2wds import kernels
 from csv2wds.arrays import PROMPT_POOL, Ints, take_rows, text_bytes
 from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
-from csv2wds.kernels.decode import Array, text_pieces
+from csv2wds.kernels.decode import text_pieces
+from csv2wds.kernels.lists import ListPieces
+from csv2wds.kernels.samples import Array
 from csv2wds.loader.fetch import Fetch, Prefetcher
 from csv2wds.loader.select import Samples
 from csv2wds.plan.order import BlockPart, BufferPlan
+from csv2wds.ragged import Ragged
 from csv2wds.shards.reader import Data
 from csv2wds.threads import OrderedQueue, Pool
 from csv2wds.types import column_type
@@ -65,14 +68,25 @@ class ShuffledText:
         self._columns = [text_pieces([part.column(name) for part in parts]) for name in columns]
 
     def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
-        return SampleArrays(dense, None, [column.take(self._order[start:stop]) for column in self._columns])
+        return SampleArrays(dense, None, [column.strings(self._order[start:stop]) for column in self._columns])
+
+
+class ShuffledLists:
+    """The lists of a shuffle buffer, which stay where they were decoded, together with its `text` if it has any."""
+
+    def __init__(self, pieces: Sequence[ListPieces], order: Ints, text: ShuffledTable | ShuffledText | None) -> None:
+        self._pieces, self._order, self._text = pieces, order, text
+
+    def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
+        samples = self._text.take(start, stop, dense) if self._text else SampleArrays(dense, None)
+        return samples._replace(ragged=[each.take(self._order[start:stop]) for each in self._pieces])
 
 
 class BufferSlice(NamedTuple):
     """Samples `start` to `stop` of a full shuffle buffer."""
 
     dense: list[Array]
-    table: ShuffledTable | ShuffledText | None
+    table: ShuffledTable | ShuffledText | ShuffledLists | None
     start: int
     stop: int
 
@@ -82,20 +96,36 @@ class ShuffleBuffer:
 
     def __init__(self, builder: BatchBuilder, dense: list[Array], size: int) -> None:
         self._builder, self.dense = builder, dense
-        self._tables: dict[int, pa.RecordBatch] = {}  # by the number of their first sample
-        self._table_order = np.empty(size if builder.has_table else 0, np.int64)
+        # What is not dense stays in the order of the input, by the number of its first sample.
+        self._tables: dict[int, pa.RecordBatch] = {}
+        self._lists: list[dict[int, Ragged]] = [{} for _ in builder.list_specs]
+        self._order = np.empty(size if builder.has_table or builder.list_specs else 0, np.int64)
 
-    def write(self, samples: Samples, first: int, destinations: Ints | None, written: Collection[int] = ()) -> None:
+    def write(
+        self,
+        samples: Samples,
+        first: int,
+        destinations: Ints | None,
+        written: Collection[int] = (),
+        lists_read: Collection[int] = (),
+    ) -> None:
         """Write the input's samples from number `first` on. Input sample `i` goes to `destinations[i]`, or else to `i`.
 
-        Several threads may write at once. `written` has the numbers of the dense arrays that hold them already.
+        Several threads may write at once. The last two have the numbers of the specs and list specs that are done.
         """
         stop = first + len(samples.columns)
         places = slice(first, stop) if destinations is None else destinations[first:stop]
-        table = self._builder.write(samples.columns, self.dense, places, written)
+        table, lists = self._builder.write(samples.columns, self.dense, places, written, lists_read)
         self.write_metadata(samples.metadata, places)
         if table is not None:
-            self._tables[first], self._table_order[places] = table, np.arange(first, stop)
+            self._tables[first] = table
+        if table is not None or lists:
+            self.write_lists(lists, first, stop, places)
+
+    def write_lists(self, lists: Mapping[int, Ragged], first: int, stop: int, places: slice | Ints) -> None:
+        for number, each in lists.items():
+            self._lists[number][first] = each
+        self._order[places] = np.arange(first, stop)
 
     def write_metadata(self, metadata: Mapping[str, Array], places: slice | Ints) -> None:
         for name, values in metadata.items():
@@ -106,10 +136,15 @@ class ShuffleBuffer:
         parts = [self._tables.pop(first) for first in sorted(self._tables)]
         table: ShuffledTable | ShuffledText | None = None
         if parts and kernels.COMPILED and self._builder.text_lists:
-            table = ShuffledText(parts, self._table_order, self._builder.text_lists)
+            table = ShuffledText(parts, self._order, self._builder.text_lists)
         elif parts:
-            table = ShuffledTable(parts, self._table_order)
-        return [BufferSlice(self.dense, table, start, stop) for start, stop in ranges]
+            table = ShuffledTable(parts, self._order)
+        pieces = [
+            ListPieces([by_first.pop(first) for first in sorted(by_first)], spec)
+            for by_first, spec in zip(self._lists, self._builder.list_specs, strict=True)
+        ]
+        others = ShuffledLists(pieces, self._order, table) if pieces else table
+        return [BufferSlice(self.dense, others, start, stop) for start, stop in ranges]
 
 
 # Decodes a part of a block, and gives its samples to `ShuffleBuffer.write` with the last two arguments.

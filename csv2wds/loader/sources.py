@@ -22,10 +22,6 @@ from csv2wds.storage.once import compute_once
 log = logging.getLogger("csv2wds")
 
 
-def default_cache_dir() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "csv2wds")
-
-
 def open_source(source: Any, cache_dir: str, storage_options: Mapping[str, Any] | None) -> StoredDataset | Tars:
     match resolve(source, storage_options):
         case Frames():

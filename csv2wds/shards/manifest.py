@@ -21,11 +21,11 @@ from csv2wds.shards.options import LAYOUTS
 from csv2wds.stats.statistics import Column
 from csv2wds.storage.retry import retry_if_damaged
 from csv2wds.storage.store import Damaged, Store
-from csv2wds.types import ColumnType, stored_type
+from csv2wds.types import ColumnType, ListType, stored_type
 
 NAME = "manifest.json"
 FORMAT = "csv2wds"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest. A dataset has the lowest that can hold it.
 
 SHARD_NAME = re.compile(r"shard-([0-9]{6,15})\.tar")
 SIDE_FILE_NAME = re.compile(r"(index|values)-[0-9a-f]{16}\.parquet|quarantine-[0-9a-f]{16}\.jsonl")
@@ -110,6 +110,10 @@ class Manifest:
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, stored_type(column.type).arrow) for column in self.columns])
 
+    @property
+    def format_version(self) -> int:
+        return 2 if any(column.items is not None for column in self.columns) else 1
+
     def side_files(self) -> list[SideFile]:
         """Return the listed files that are not shards."""
         return [self.index, *([self.values] if self.values else []), *self.quarantine]
@@ -125,7 +129,7 @@ class Manifest:
                 return "[\n" + ",\n".join(f"    {format_value(item)}" for item in value) + "\n  ]"
             return json.dumps(value, allow_nan=False)
 
-        entries = {"format": FORMAT, "format_version": FORMAT_VERSION, **to_json(self)}
+        entries = {"format": FORMAT, "format_version": self.format_version, **to_json(self)}
         lines = ",\n".join(f'  "{key}": {format_value(value)}' for key, value in entries.items())
         return f"{{\n{lines}\n}}\n".encode()
 
@@ -159,8 +163,8 @@ class Manifest:
             manifest = from_json(cls, entries)
         except ValueError as error:
             raise damaged(where, str(error)) from None
-        if fault := "format_version is wrong" if version != FORMAT_VERSION else next(manifest._faults(), None):
-            raise damaged(where, fault)
+        if (fault := next(manifest._faults(), None)) or version != manifest.format_version:
+            raise damaged(where, fault or "format_version is wrong")
         return manifest
 
     def _faults(self) -> Iterator[str]:
@@ -196,7 +200,11 @@ class Manifest:
 
 def _statistics_are_possible(column: Column, kind: ColumnType, rows: int) -> bool:
     """Return whether a column of this type and this many rows could have these statistics."""
-    counts = [column.missing + column.infinite, column.missing, column.infinite, column.distinct or 0]
+    of_lists = (column.items, column.missing_items, column.max_length)
+    if any((count is None) == isinstance(kind, ListType) for count in of_lists) or not 0 <= column.missing <= rows:
+        return False
+    counts = [column.finite(rows), column.infinite, column.distinct or 0, *(count or 0 for count in of_lists)]
+    kind, rows = kind.scalar, rows if column.items is None else min(column.items, 1 << 62)
     numbers = (column.min, column.max, column.mean, column.std)
     if not all(0 <= count <= rows for count in (*counts, *(column.histogram or ()))):
         return False

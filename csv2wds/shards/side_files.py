@@ -14,6 +14,7 @@ from csv2wds.shards.manifest import Manifest, SideFile, damaged
 from csv2wds.stats.counts import History, history_from_parquet
 from csv2wds.storage import NotFound, Store
 from csv2wds.storage.retry import retry_if_damaged
+from csv2wds.types import column_type
 
 _MOST_BYTES = 1 << 32
 
@@ -58,7 +59,7 @@ def read_history(store: Store, manifest: Manifest) -> History:
         return {}
     counted = [column.name for column in manifest.columns if column.distinct is not None]
     try:
-        types = {name: manifest.schema.field(name).type for name in counted}
+        types = {name: column_type(manifest.schema.field(name).type).scalar.arrow for name in counted}
         data = read_side_file(store, manifest.values)
         if pq.read_metadata(pa.BufferReader(data)).num_rows != manifest.values.rows:
             raise ValueError("its size is not that of the manifest")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
+from csv2wds import patterns
 from csv2wds.errors import format_names, unknown_column
 from csv2wds.shards import journal
 from csv2wds.shards import manifest as manifests
@@ -98,6 +99,12 @@ class StoredDataset:
         for name in names:
             if not isinstance(name, str) or self.manifest.schema.get_field_index(name) < 0:
                 raise unknown_column(name, self.manifest.schema.names, argument)
+
+    def column_names(self, given: str | Sequence[str], argument: str = "columns") -> list[str]:
+        """Return the columns that these names or patterns stand for."""
+        names = patterns.expand([given] if isinstance(given, str) else given, self.manifest.schema.names, argument)
+        self.check_columns(names, argument)
+        return names
 
     def batches(
         self, blocks: Sequence[int] | None = None, columns: Sequence[str] | None = None

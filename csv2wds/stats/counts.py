@@ -5,24 +5,30 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from csv2wds.arrays import from_numpy, mask, numbers, strings
+from csv2wds.arrays import from_numpy, strings, text_bytes
 from csv2wds.kernels.count import Limits, ValueCounts
 from csv2wds.types import column_type, column_types
 
 # The limits for one column, and for all columns of a dataset together.
 MOST_VALUES, _MOST_VALUES_IN_ALL = 100_000, 4_000_000
 MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
+_LONG_TEXT_BYTES, _ALWAYS_STORED_BYTES = 64, 1 << 16
 
 
 def column_limits(schema: pa.Schema) -> Limits:
     """Return the limits for each column whose type has counts. These columns share the dataset's limits."""
-    counted = [kind for kind in column_types(schema) if kind.has_counts]
+    counted = [kind.scalar for kind in column_types(schema) if kind.scalar.has_counts]
     variable_size = sum(kind.has_variable_size for kind in counted)
     values = min(MOST_VALUES, _MOST_VALUES_IN_ALL // max(1, len(counted)))
     return Limits(values, min(MOST_BYTES, _MOST_BYTES_IN_ALL // max(1, variable_size)))
+
+
+def are_worth_storing(counts: ValueCounts) -> bool:
+    """Return False for long texts that seldom repeat. They are no categories, and their counts would be a copy."""
+    size = text_bytes(counts.values) if column_type(counts.values.type).family == "text" else 0
+    return size <= max(_ALWAYS_STORED_BYTES, _LONG_TEXT_BYTES * len(counts.counts)) or bool(counts.counts.mean() >= 2)
 
 
 # What the values file holds: for each counted column, one generation of counts for the first conversion and one for
@@ -34,10 +40,7 @@ def history_to_parquet(stored_counts: History) -> bytes:
     """Return the bytes of the values file. It has a row for each column, generation and value, in that order."""
     tables = []
     for name, generations in stored_counts.items():
-        for generation, (values, counts) in enumerate(generations):
-            if not mask(pc.less(values[:-1], values[1:])).all():  # Most come sorted, and a sort is slow even so.
-                order = pc.sort_indices(values)
-                values, counts = values.take(order), counts[numbers(order)]
+        for generation, (values, counts) in enumerate(map(ValueCounts.sorted, generations)):
             columns = {
                 "column": pa.repeat(strings([name])[0], len(counts)),
                 "generation": from_numpy(np.full(len(counts), generation, np.int32)),

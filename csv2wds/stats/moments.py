@@ -11,12 +11,14 @@ _COLUMNS_AT_ONCE = 2048  # A merge takes some 10 KB for each.
 
 def merge_summaries(parts: Sequence[Summary]) -> Summary:
     """Combine the summaries of different rows of the same columns. Many parts cost little more than two."""
-    rows, missing, moments, extremes = zip(*parts, strict=True)
+    rows, missing, moments, extremes, items = zip(*parts, strict=True)
     each = np.array(extremes)
     overall = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=1)
     groups = (slice(start, start + _COLUMNS_AT_ONCE) for start in range(0, len(overall) or 1, _COLUMNS_AT_ONCE))
     merged = [_merge_moments(np.stack([part[group] for part in moments], axis=1)) for group in groups]
-    return Summary(sum(rows), np.sum(missing, axis=0), np.concatenate(merged), overall)
+    of_lists = np.array(items)
+    all_items = np.column_stack([of_lists[..., :2].sum(axis=0), of_lists[..., 2].max(axis=0)])
+    return Summary(sum(rows), np.sum(missing, axis=0), np.concatenate(merged), overall, all_items)
 
 
 def _merge_moments(parts: Floats) -> Floats:

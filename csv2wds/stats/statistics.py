@@ -6,16 +6,16 @@ the order of the blocks, and gives what the manifest and the values file store. 
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from csv2wds.kernels.count import Tally, ValueCounts
 from csv2wds.kernels.summarize import BINS, Summary, summarize
-from csv2wds.stats.counts import History, column_limits
+from csv2wds.stats.counts import History, are_worth_storing, column_limits
 from csv2wds.stats.moments import merge_summaries
-from csv2wds.types import ColumnType, column_types
+from csv2wds.types import ColumnType, ListType, column_types
 
 _MERGED_AT_ONCE = 8  # Another number would change the last digits of the stored means.
 
@@ -25,7 +25,7 @@ class Column:
     """One column's statistics, as the manifest stores them. The fields' names and order are those of its JSON.
 
     The fields from `min` on are set only for types that have moments. They cover the finite values, in the numbers
-    that `ColumnType.as_number` gives.
+    that `ColumnType.as_number` gives. For lists, `missing` counts whole lists, and all else is about their items.
     """
 
     name: str
@@ -38,6 +38,15 @@ class Column:
     std: float | None = None
     infinite: int = 0
     histogram: list[int] | None = None
+    # Only for lists:
+    items: int | None = None
+    missing_items: int | None = None
+    max_length: int | None = None
+
+    def finite(self, rows: int) -> int:
+        """The number of values that the moments cover, in a dataset of so many rows."""
+        present = rows - self.missing if self.items is None else self.items - (self.missing_items or 0)
+        return present - self.infinite
 
 
 class Totals(NamedTuple):
@@ -62,7 +71,8 @@ class Statistics:
         """Start from the statistics of an existing dataset, in order to append to it."""
         self, summary = cls(schema), Summary.blank(rows, len(schema))
         for index, (column, kind) in enumerate(zip(columns, column_types(schema), strict=True)):
-            summary.missing[index] = column.missing
+            summary.missing[index], kind = column.missing, kind.scalar
+            summary.items[index] = column.items or 0, column.missing_items or 0, column.max_length or 0
             if kind.has_moments:
                 summary.moments[index] = _stored_moments(column, rows)
             if kind.limits and column.min is not None and column.max is not None:
@@ -98,13 +108,20 @@ class Statistics:
             distinct = None
             if latest := latest_counts.get(index):
                 generations = [*self._earlier_counts.get(name, ()), latest]
-                if self._limits.allow(overall := ValueCounts.merge(generations)):
+                if self._limits.allow(overall := ValueCounts.merge(generations)) and are_worth_storing(overall):
                     stored_counts[name], distinct = generations, len(overall.counts)
             columns.append(_column(name, kind, distinct, summary, index))
         return columns, stored_counts
 
 
 def _column(name: str, kind: ColumnType, distinct: int | None, summary: Summary, index: int) -> Column:
+    if isinstance(kind, ListType):
+        items, missing_items, longest = summary.items[index].tolist()
+        of_items = _column(name, kind.item, distinct, summary._replace(rows=items), index)
+        missing = summary.missing.item(index)
+        return replace(
+            of_items, type=kind.name, missing=missing, items=items, missing_items=missing_items, max_length=longest
+        )
     if not kind.has_moments:
         return Column(name, kind.name, summary.missing.item(index), distinct)
     count, infinite, low, high, mean_offset, squares, *bins = summary.moments[index].tolist()
@@ -123,7 +140,7 @@ def _column(name: str, kind: ColumnType, distinct: int | None, summary: Summary,
 
 def _stored_moments(column: Column, rows: int) -> list[float]:
     """Undo `_column`. A mean or a standard deviation that overflowed was stored as None, and stays unknown."""
-    count = rows - column.missing - column.infinite
+    count = column.finite(rows)
     low, high = (math.inf, -math.inf) if column.min is None or column.max is None else (column.min, column.max)
     mean_offset = 0.0 if not count else math.nan if column.mean is None else column.mean - low
     squares = 0.0 if count < 2 else math.nan if column.std is None else column.std * column.std * (count - 1)

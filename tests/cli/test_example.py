@@ -55,7 +55,7 @@ def test_each_column_is_encoded_to_suit_its_type_and_the_label_is_no_feature(tmp
 
 def test_with_no_telling_name_the_last_whole_column_stands_for_the_label(tmp_path):
     code, _ = run_example(tmp_path, {"length": [1.5, 2.5] * 9, "species": ["a", "b"] * 9, "weight": [1, None] * 9})
-    assert '"y": csv2wds.Categorical("species")' in code
+    assert '"y": csv2wds.Label("species")' in code
 
 
 @pytest.mark.parametrize("name", COLUMNS)

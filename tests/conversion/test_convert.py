@@ -67,7 +67,7 @@ def test_a_dest_inside_the_source_is_not_read_back(tmp_path):
         ({"layout": "columns"}, "'blocks', 'rows'"),
         ({"shardrows": 1}, "no option 'shardrows'"),
         ({"overwrite": True, "append": True}, "one of them"),
-        ({"delimiter": ";"}, "only columns and types apply"),
+        ({"delimiter": ";"}, "only columns, exclude and types apply"),
         ({"columns": ["nme"]}, "Did you mean 'name'"),
         ({"split": "train=0.9,val=0.2"}, "add up to 1.1"),
         ({"split": "../up=1"}, "plain and distinct"),

@@ -84,7 +84,7 @@ class TestFrames:
     @pytest.mark.parametrize(
         ("source", "message"),
         [
-            (pd.DataFrame({"a": [[1]]}), "is of type list"),
+            (pd.DataFrame({"a": [[[1]]]}), "is of type list"),
             (pd.DataFrame({"a": [1, "x"]}), "no one type"),
             (pd.DataFrame([[1, 2]], columns=["a", "a"]), "distinct names"),
             (pd.DataFrame({"a": []}), "no rows"),

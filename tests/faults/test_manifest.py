@@ -105,10 +105,10 @@ def test_a_manifest_that_points_outward_is_refused_and_deletes_nothing(small, fi
 
 
 def test_a_newer_format_is_refused_by_name_and_not_overwritten(small):
-    edit(small, lambda manifest: manifest.update(format_version=2, shards="in a new way"))
+    edit(small, lambda manifest: manifest.update(format_version=3, shards="in a new way"))
     before = files_in(small)
     for action in (csv2wds.Dataset, lambda url: csv2wds.convert(numbered(5), url, overwrite=True)):
-        with pytest.raises(csv2wds.Error, match=r"format_version 2.*Upgrade"):
+        with pytest.raises(csv2wds.Error, match=r"format_version 3.*Upgrade"):
             action(small)
     assert files_in(small) == before
 

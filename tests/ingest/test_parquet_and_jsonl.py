@@ -64,12 +64,12 @@ def test_a_given_type_applies_to_parquet_too(tmp_path):
 
 def test_a_nested_column_is_refused_unless_it_is_left_out(tmp_path):
     for path in (
-        parquet(tmp_path, "a.parquet", a=[1], tags=[[1]]),
-        write(tmp_path, '{"a": 1, "tags": [1]}', "a.jsonl"),
+        parquet(tmp_path, "a.parquet", a=[1], tags=[[[1]]]),
+        write(tmp_path, '{"a": 1, "tags": [[1]]}', "a.jsonl"),
     ):
-        with pytest.raises(Error, match=r"column 'tags' is nested.*--columns"):
+        with pytest.raises(Error, match=r"column 'tags' is nested.*--exclude"):
             read(path)
-        assert read(path, columns=["a"]).rows == [[1]]
+        assert read(path, columns=["a"]).rows == read(path, exclude=["tags"]).rows == [[1]]
 
 
 def test_cut_parquet_is_an_error(tmp_path):

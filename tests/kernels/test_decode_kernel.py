@@ -8,15 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from csv2wds import hashing, kernels
-from csv2wds.kernels.decode import (
-    BlockWriter,
-    CodeSpec,
-    NumberSpec,
-    Vocabulary,
-    read_parquet,
-    text_pieces,
-    write_samples,
-)
+from csv2wds.kernels.decode import BlockWriter, read_parquet, text_pieces
+from csv2wds.kernels.samples import CodeSpec, NumberSpec, Vocabulary, write_samples
 from csv2wds.types import column_type
 from tests.support.blocks import INTEGERS, STYLES, TYPES, parquet_bytes, random_column, random_table
 
@@ -37,14 +30,19 @@ def every_spec(rng, table):
     specs = [
         NumberSpec(numbers, dtype, *options)
         for dtype in ("float16", "float32", "float64")
-        for options in [(None, None, None), (shift, scale, None), (None, None, fill), (shift, scale, fill)]
+        for options in [
+            *[(None, None, None), (shift, scale, None), (None, None, fill), (shift, scale, fill)],
+            *[(None, None, None, (-3.5, 1e6)), (shift, scale, fill, (0, np.inf), True)],
+        ]
     ]
     for dtype in ("int64", "bool"):
         if whole := [name for name, kind in kinds.items() if kind.tensor_dtype == dtype and not table[name].null_count]:
             specs.append(NumberSpec(whole, dtype, None, None, None))
+    integers = [name for name, kind in kinds.items() if kind.tensor_dtype == "int64"]
+    specs.append(NumberSpec(integers, "int64", fill=[-7.0] * len(integers)))
     coded = [name for name, kind in kinds.items() if kind.has_counts]
     words = [Vocabulary(table[name].chunk(0).drop_null()[::3]) for name in coded]
-    return [*specs, CodeSpec(coded, words, None), *(CodeSpec(coded, None, size) for size in (1, 997, 2**63 - 1))]
+    return [*specs, CodeSpec(coded, words), *(CodeSpec(coded, [size] * len(coded)) for size in (1, 997, 2**63 - 1))]
 
 
 def matrices(specs, rows):
@@ -102,7 +100,7 @@ def test_lz4_matches_of_every_distance_and_length_give_the_same_text():
     rng = np.random.default_rng(0)
     texts = [rng.bytes(size).hex()[:size] * times for size in range(1, 40) for times in (1, 2, 3, 7, 90)]
     table = pa.table({"text": [*texts, rng.bytes(900).hex()]})
-    assert_same(table, "lz4-v2", [CodeSpec(["text"], None, 2**62)], np.arange(len(table)))
+    assert_same(table, "lz4-v2", [CodeSpec(["text"], [2**62])], np.arange(len(table)))
 
 
 def test_a_huge_integer_is_rounded_twice_only_in_a_wide_matrix():
@@ -122,7 +120,7 @@ def test_columns_that_cannot_be_missing_have_no_levels():
 def test_a_damaged_block_is_declined_or_read_as_pyarrow_reads_it(style):
     rng = np.random.default_rng(list(STYLES).index(style))
     table = random_table(rng, [pa.int64(), pa.int16(), pa.bool_(), pa.float32(), pa.string()], 90, 0.1)
-    specs = [floats_of(table.column_names[:4], "float64"), CodeSpec(["c4"], None, 997)]
+    specs = [floats_of(table.column_names[:4], "float64"), CodeSpec(["c4"], [997])]
     sound, outcomes = parquet_bytes(table, store_schema=False, **STYLES[style]), set()
     for _ in range(400):
         data, at = bytearray(sound), rng.integers(len(sound))
@@ -157,7 +155,7 @@ def test_what_the_portable_path_must_decide_is_declined():
 
 def test_entries_that_need_a_cast_or_a_spelling_are_left_out():
     stored = pa.schema([("a", pa.int32()), ("b", pa.int64()), ("day", pa.date32())])
-    specs = [floats_of(["a", "b"]), floats_of(["b", "day"]), CodeSpec(["day"], None, 9)]
+    specs = [floats_of(["a", "b"]), floats_of(["b", "day"]), CodeSpec(["day"], [9])]
     assert BlockWriter(specs, stored, stored.set(0, pa.field("a", pa.int64()))).taken == [1]
 
 
@@ -181,13 +179,13 @@ def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     ]
     whole = pa.concat_arrays([*pieces, pa.array([""])])
     rows = rng.integers(0, len(whole), 500)
-    assert text_pieces([*pieces, pa.array([""])]).take(rows) == whole.take(rows).to_pylist()
+    assert text_pieces([*pieces, pa.array([""])]).strings(rows) == whole.take(rows).to_pylist()
 
 
 @pytest.mark.parametrize(
     ("offsets", "row"), [([0, 5], 0), ([-1, 1], 0), ([2, 1], 0), ([0, 1], 1), ([0, 1], -1), ([0, 3], 0)]
 )
 def test_text_that_lies_outside_its_piece_or_is_not_utf8_is_refused(offsets, row):
-    pieces = kernels.native.TextPieces([(np.array(offsets, np.int32), memoryview(b"ab\xff"), None)])
+    pieces = kernels.native.Pieces([(np.array(offsets, np.int32), memoryview(b"ab\xff"), None)], 1)
     with pytest.raises(ValueError, match=r"leave the text|beyond the pieces|can't decode"):
-        pieces.take(np.array([row]))
+        pieces.strings(np.array([row]))

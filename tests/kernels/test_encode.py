@@ -187,5 +187,5 @@ def test_arguments_that_do_not_fit_the_table_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             kernels.native.encode_block(
-                pa.table({"x": column}), None, *Summary.blank(1, columns)[1:], storage, b"", b""
+                pa.table({"x": column}), None, 0, *Summary.blank(1, columns).part(), storage, b"", b""
             )

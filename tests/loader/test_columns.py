@@ -9,6 +9,7 @@ import torch
 
 import csv2wds
 from csv2wds import Categorical, Encoding, Error, Loader, Numeric
+from csv2wds.features import scans
 from csv2wds.stats import counts
 
 TABLE = pa.table(
@@ -143,10 +144,11 @@ def test_hashed_codes_are_pinned_and_keep_0_for_missing(typed):
     ]
 
 
-def test_a_column_past_the_limit_asks_for_hash_buckets(tmp_path, monkeypatch):
+def test_a_column_past_the_limit_of_a_scan_asks_for_hash_buckets(tmp_path, monkeypatch):
+    monkeypatch.setattr(scans, "LIMITS", scans.LIMITS._replace(values=4999))
     monkeypatch.setattr(counts, "MOST_VALUES", 50)
     data = csv2wds.convert(pa.table({"user": [f"user {n}" for n in range(5000)]}), tmp_path)
-    with pytest.raises(Error, match=r"'user' has too many values.*8 MiB of text.*hash_buckets"):
+    with pytest.raises(Error, match=r"'user' has too many values.*4,999.*hash_buckets"):
         Loader(data, 8, columns={"c": Categorical("user")})
     spread = whole(data, {"c": Categorical("user", hash_buckets=10)})["c"].bincount()
     assert spread[0] == 0
@@ -232,7 +234,7 @@ def test_names_with_dots_and_spaces_are_just_names(tmp_path):
         lambda: Numeric([]),
         lambda: Numeric("a", "b"),
         lambda: Numeric("a", fill="median"),
-        lambda: Numeric("a", dtype=int),
+        lambda: Numeric("a", dtype=complex),
         lambda: Categorical("a", hash_buckets=0),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 import csv2wds
 from csv2wds import Categorical, Numeric, kernels
-from csv2wds.kernels.decode import NumberSpec, Vocabulary, write_samples
+from csv2wds.kernels.samples import NumberSpec, Vocabulary, write_samples
 from csv2wds.shards import decode
 from tests.support.promises import loaders
 

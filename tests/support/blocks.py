@@ -26,6 +26,8 @@ STYLES = {
 
 def random_column(rng, kind, rows, missing=0.0):
     """Integers have a random width, and sometimes lie at the edge of their type or of 32 bits."""
+    if kind.num_fields:
+        return random_lists(rng, kind, rows, missing)
     if kind == pa.string():
         words = ["".join(rng.choice(list("ab\0é"), size)) for size in rng.integers(0, 20, rng.integers(1, 200))]
         values = np.array(words)[rng.integers(0, len(words), rows)].tolist()
@@ -45,12 +47,25 @@ def random_column(rng, kind, rows, missing=0.0):
     return pa.array(values, kind if kind == pa.string() else None, mask=gaps).view(kind)
 
 
+def random_lists(rng, kind, rows, missing=0.0):
+    """Lists or vectors of which some are missing, as are some of their items. Lists are often empty, or one is long."""
+    lengths = rng.integers(0, rng.choice([2, 9, 80]), rows)
+    lengths[rng.integers(rows)] = rng.choice([1, 700])
+    lengths = np.full(rows, kind.list_size) if pa.types.is_fixed_size_list(kind) else lengths
+    items = random_column(rng, kind.value_type, int(lengths.sum()), missing * rng.integers(2))
+    return column_type(kind).assemble(lengths, items, rng.random(rows) >= missing)
+
+
 def random_table(rng, types, rows, missing=0.0):
     return pa.table({f"c{at}": random_column(rng, kind, rows, missing) for at, kind in enumerate(types)})
 
 
 def parquet_bytes(table, delta=False, dictionary=False, **settings):
-    encodings = {field.name: column_type(field.type).encoding for field in table.schema}
+    kinds = {field.name + ".list.element" * field.type.num_fields: column_type(field.type) for field in table.schema}
+    encodings = {path: kind.scalar.encoding for path, kind in kinds.items()}
+    for at, kind in enumerate(kinds.values()):
+        if kind.family == "list":
+            table = table.set_column(at, table.field(at).name, kind.without_length(table[at].combine_chunks()))
     pq.write_table(
         table,
         sink := pa.BufferOutputStream(),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 
 def numbered(rows, first=0):
@@ -36,3 +37,18 @@ def flights_like(rows):
     for name in ("dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"):
         frame[name] = frame[name].astype("Int64").mask(np.arange(rows) % 40 == 7)
     return frame
+
+
+def with_lists(rows):
+    """Rows with a vector, a list of numbers and one of text. Some of each are missing, empty, or lack an item."""
+    vectors = [None if row % 11 == 5 else [row, None if row % 13 == 6 else 0.5, -row] for row in range(rows)]
+    histories = [None if row % 7 == 4 else list(range(row, row + row % 5)) for row in range(rows)]
+    tags = [[["a"], ["b", "a", 'c, "d"'], [], None, ["", None]][row % 5] for row in range(rows)]
+    return pa.table(
+        {
+            "id": range(rows),
+            "vector": pa.array(vectors, pa.list_(pa.float32(), 3)),
+            "history": pa.array(histories, pa.list_(pa.int32())),
+            "tags": tags,
+        }
+    )

@@ -27,6 +27,8 @@ void write(Bytes block, const std::vector<int64_t>& destinations, Dtype dtype, c
     std::vector<uint8_t> memory(destinations.size() * width * size_of(dtype));
     const Matrix matrix{memory.data(), destinations.size()};
     write_block(block, {&entry, 1}, {&matrix, 1}, destinations);
+    const ListEntry lists{dtype, column, width - 1};
+    read_block_lists(block, {&lists, 1}, destinations.size(), 1 << 16);
 }
 
 }  // namespace
@@ -37,7 +39,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const size_t rows = csv2wds::load<uint16_t>(data);
     static const uint8_t letters[] = "abababababab";
     static const auto vocabulary = std::make_shared<const Vocabulary>(
-        std::vector<Word>{{letters, 0, letters + 12}, {letters, 2, letters + 12}, {letters, 12, letters + 12}});
+        letters, 3, [](size_t index) { return Word{letters, 3 * index * index, letters + 12}; });
     try {
         Scratch scratch;
         if (block.size() >= kPadding) decompress_lz4({block.at, block.end - kPadding}, rows, scratch);
@@ -52,7 +54,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                 for (Dtype dtype : {Dtype::kBool, Dtype::kInt64, Dtype::kFloat16, Dtype::kFloat32}) {
                     write(block, destinations, dtype, column, dtype == Dtype::kFloat32 ? 9 : 1);
                 }
-                column.in_float64 = true;
+                column.in_float64 = true, column.fill = 1;
                 write(block, destinations, Dtype::kFloat64, column, 5);
                 column.buckets = 997;
                 write(block, destinations, Dtype::kInt64, column, 1);

@@ -11,7 +11,9 @@ from tests.support.blocks import STYLES, TYPES, parquet_bytes, random_table
 
 folder, rng = Path(sys.argv[1]), np.random.default_rng(0)
 folder.mkdir(parents=True, exist_ok=True)
-for number, (kind, style, missing) in enumerate(product(TYPES, STYLES.values(), (0, 0.2))):
+for number, (kind, style, missing) in enumerate(
+    product([*TYPES, *map(pa.list_, TYPES[::3] + TYPES[-3:])], STYLES.values(), (0, 0.2))
+):
     table = random_table(rng, [kind], int(rng.integers(1, 300)), missing)
     block = parquet_bytes(table, store_schema=False, **style)
     (folder / f"block-{number}").write_bytes(len(table).to_bytes(2, "little") + block)

@@ -26,7 +26,7 @@ class ThreadExecutor(Executor):
     report_bytes = 0  # A report costs nothing here, so rows and blocks flow on one by one.
     shuffle_bytes = 16 << 20
 
-    def __init__(self, pool: Pool, scratch: Path, *, on_disk: bool = True) -> None:
+    def __init__(self, pool: Pool, scratch: Path, *, on_disk: bool) -> None:
         self._pool, self._scratch = pool, scratch
         # One thread that reads, cuts blocks and writes shards cannot feed many, so each of the three then gets its own.
         # That is only for files on disk: Ctrl-C must reach a stalled request, and a user's iterator keeps its thread.

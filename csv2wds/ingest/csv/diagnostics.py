@@ -3,12 +3,14 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from csv2wds.errors import format_names, shell_word, type_flag
 from csv2wds.ingest.csv.evidence import EXAMPLE_CHARACTERS, ColumnEvidence, ExampleCell, Trait, seen_in
 from csv2wds.ingest.csv.types import InferredSchema
+from csv2wds.ingest.lists import inferred_list, suggested_type
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.types import ANY_TIMESTAMP, BOOL, DATE, FLOAT64, INT64, STRING, ColumnType, FloatType
 
@@ -61,6 +63,8 @@ def explain_misfit(
     subject = f"{format_names([cell])} in column {format_names([name])}"
     a_type = f"{'an' if type.name.startswith('i') else 'a'} {type}"
     ambiguous, reason = f"{subject} cannot be read as {a_type} with certainty", f"{subject} is not {a_type}"
+    if traits & Trait.LIST:
+        return f"{subject} is a list, but the column is {type}", f"Pass {type_flag(name, inferred_list(traits))}"
     if notation == Trait.TIME and traits & Trait.ORDERED:
         return ambiguous, f"Pass {_date_format_flags(cell)}"
     if notation & Trait.NUMBER and traits & Trait.NUMBER and (notation == Trait.NUMBER or not traits & notation):
@@ -93,6 +97,13 @@ class _ColumnSummary:
     def count(self, bits: int) -> int:
         return sum(count for _, traits, count in self._examples if traits & bits)
 
+    def counts(self) -> dict[int, int]:
+        """Return the number of cells by their traits."""
+        counts = Counter[int]()
+        for _, traits, count in self._examples:
+            counts[traits] += count
+        return counts
+
     def first(self, test: Callable[[int], object]) -> ExampleCell | None:
         return min((cell for cell, traits, _ in self._examples if test(traits)), default=None)
 
@@ -104,6 +115,9 @@ def _why_text(cells: _ColumnSummary, options: CsvOptions) -> Iterator[_Diagnosti
     """Yield the reasons why a column is text, the most telling one first."""
     name, total = cells.name, cells.total
     numbers, times = cells.count(Trait.NUMBER), cells.count(Trait.TIME)
+    if (cell := cells.having(Trait.NEARLY_LIST)) and (of_lists := suggested_type(cells.counts(), total)):
+        advice = f"Pass {type_flag(name, of_lists)} to store lists, or {type_flag(name, STRING)} to confirm."
+        yield "lists", cell, f"is text, though {_shown(cell)} looks like a list. {advice}"
     if cells.count(Trait.NUMBER | Trait.IDENTIFIER) == total and (cell := cells.having(Trait.IDENTIFIER)):
         integers, floats, text = (type_flag(name, type) for type in (INT64, FLOAT64, STRING))
         advice = f"Pass {integers} or {floats} to store numbers, or {text} to confirm."

@@ -53,6 +53,14 @@ class Trait:
     NEARLY_NUMBER = 1 << 24  # $5, 12%, (3.5)
     NEARLY_DATE = 1 << 25  # 1/2/24
     BEYOND_INT64 = 1 << 26  # an identifier only because int64 cannot hold it
+    LIST = 1 << 27  # of JSON or Parquet
+    NEARLY_LIST = 1 << 28  # [1, 2] or a|b. The bits from LENGTH_SHIFT on then hold the number of its items.
+    # What either of those has among its items.
+    INTEGER_ITEM = 1 << 29
+    FLOAT_ITEM = 1 << 30
+    TEXT_ITEM = 1 << 31
+    BOOLEAN_ITEM = 1 << 32
+    LENGTH_SHIFT = 33
 
     # By decimal mark.
     FRACTION: ClassVar = {

@@ -12,6 +12,7 @@ from operator import and_
 import pyarrow as pa
 
 from csv2wds.ingest.csv.evidence import ColumnEvidence, Evidence, FileGroup, Trait, TraitCounts, seen_in
+from csv2wds.ingest.lists import inferred_list
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.types import ANY_TIMESTAMP, BOOL, DATE, FLOAT64, INT64, STRING, ColumnType, FloatType, timestamp_type
 
@@ -124,10 +125,12 @@ def proven_notations(inferred: InferredSchema) -> Iterator[tuple[int, FileGroup,
 
 
 def _candidate_notations(column: ColumnEvidence, given_mark: int) -> int:
-    """Return what a column can still be: NUMBER, TIME, BOOLEAN, 0 for text, or MISSING while it has no value."""
+    """Return what a column can still be: NUMBER, TIME, BOOLEAN, LIST, 0 for text, or MISSING while it is empty."""
     seen, groups = seen_in(column), column.values()
     if not seen & Trait.VALUE:
         return Trait.MISSING
+    if seen & Trait.LIST:
+        return Trait.LIST
     if all(counts.notations & Trait.TIME for counts in groups):
         clashes = (Trait.LOCAL | Trait.ZONED, Trait.NANOSECONDS | Trait.DISTANT)
         return 0 if any(seen & pair == pair for pair in clashes) else Trait.TIME
@@ -170,6 +173,8 @@ def _choose_type(
     seen = seen_in(column)
     if fixed and fixed.type != ANY_TIMESTAMP:
         return fixed.type
+    if possible == Trait.LIST:
+        return inferred_list(seen)
     if possible == Trait.BOOLEAN:
         return BOOL
     ambiguous = possible in notations.values()
@@ -200,7 +205,7 @@ def _typed_parses(
     floats: dict[FileGroup, dict[int, dict[int, ColumnType]]] = {}  # by decimal mark
     for index, (type, column) in enumerate(zip(types, columns, strict=True)):
         for group, counts in column.items():
-            if type.family == "text" or counts.seen & (Trait.VALUE | Trait.UNUSUAL) != Trait.VALUE:
+            if type.family in ("text", "list") or counts.seen & (Trait.VALUE | Trait.UNUSUAL) != Trait.VALUE:
                 continue
             mark = notations.get((index, group), Trait.POINT)
             if isinstance(type, FloatType):

@@ -11,6 +11,7 @@ from csv2wds.arrays import Ints, Mask, matches
 from csv2wds.ingest.csv.dates import parse_instants
 from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.csv.missing import SPACES, is_marker
+from csv2wds.ingest.lists import look_of_lists
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.kernels.parse import DAY_SECONDS, EXACT_IN_FLOAT, FALSE, MISSING_MARKERS, TRUE
 from csv2wds.types import BOOL, DATE, ColumnType, FloatType
@@ -122,6 +123,7 @@ def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
         | matches(words, "[-+]?0[xX][0-9a-fA-F]+") * Trait.IDENTIFIER
         | matches(words, _NEARLY_NUMBER) * Trait.NEARLY_NUMBER
         | matches(words, _NEARLY_DATE) * Trait.NEARLY_DATE
+        | look_of_lists(words)
     )
     found |= Trait.VALUE
     found[arrays.among(cells, MISSING_MARKERS) | ~arrays.present(cells)] = Trait.MISSING

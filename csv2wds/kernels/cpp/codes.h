@@ -1,9 +1,10 @@
 // The codes of categories: a value's hash bucket, or its number in a vocabulary. Both count from 1.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <bit>
-#include <vector>
+#include <new>
 
 #include "decode_bytes.h"
 
@@ -53,6 +54,12 @@ class Buckets {
         return key == scramble(scramble(0)) ? 0 : static_cast<int64_t>(std::min(rest, rest - count_) + 1);
     }
 
+    // `word_at` is called once for each index, in order.
+    template <class WordAt>
+    void write_codes(size_t count, WordAt word_at, int64_t* __restrict out) const {
+        for (size_t index = 0; index < count; ++index) out[index] = code(word_at(index));
+    }
+
   private:
     uint64_t count_, inverse_;
 };
@@ -60,45 +67,103 @@ class Buckets {
 // A hash table of words. An integer's word is its eight bytes.
 class Vocabulary {
   public:
-    explicit Vocabulary(const std::vector<Word>& words)
-        : slots_(std::bit_ceil(std::max<size_t>(2 * words.size(), std::min<size_t>(8 * words.size() + 2, 1 << 14)))),
-          shift_(64 - std::countr_zero(slots_.size())) {
-        for (const Word& word : words) {
-            starts_.push_back(text_.size());
-            text_.insert(text_.end(), word.at, word.at + word.size);
-            Slot& slot = slots_[find(word)];
-            if (!slot.code)
-                slot = {key_of(word), static_cast<uint32_t>(word.size), static_cast<uint32_t>(starts_.size())};
-        }
+    // The words lie in the first 4 GiB from `text`, which must outlive this.
+    template <class WordAt>
+    Vocabulary(const uint8_t* text, size_t count, WordAt word_at)
+        : text_(text),
+          size_(std::max(count + count / 2, std::min<size_t>(8 * count, 1 << 16)) + 2),
+          slots_(allocate(size_)) {
+        for_each_probe(count, word_at, [&](size_t index, const Probe& probe) {
+            Slot& slot = slots_[find(probe)];
+            const uint64_t start = probe.size > 8 ? uint64_t(probe.at - text) : 0;
+            if (!slot.code) slot = {probe.key | start, probe.size, static_cast<uint32_t>(index + 1)};
+        });
     }
 
-    // Returns 0 for an unknown word.
-    int64_t code(Word word) const { return slots_[find(word)].code; }
+    // An unknown word gets 0. `word_at` is called once for each index, in order.
+    template <class WordAt>
+    void write_codes(size_t count, WordAt word_at, int64_t* __restrict out) const {
+        for_each_probe(count, word_at,
+                       [&](size_t index, const Probe& probe) { out[index] = slots_[find(probe)].code; });
+    }
 
   private:
+    // A short word is its own key, so that it is found with no look at the text. The key of a long one is half of its
+    // hash, above its offset in the text.
     struct Slot {
         uint64_t key;
         uint32_t size, code;
     };
+    struct Probe {
+        uint64_t key;
+        uint32_t size;
+        size_t slot;
+        const uint8_t* at;  // only read for a long word
+    };
+    struct Free {
+        void operator()(Slot* slots) const { std::free(slots); }
+    };
+    static constexpr uint64_t kOffset = UINT32_MAX;
+    static constexpr size_t kBatch = 64, kCachedSlots = 1 << 16, kHugePage = 2 << 20;
 
-    // A short word is its own key, so that it is found with no look at the text.
-    static uint64_t key_of(Word word) { return word.size <= 8 ? word.eight(0) : hash(word, 0); }
+    static Slot* allocate(size_t count) {
+        const size_t alignment = count * sizeof(Slot) < kHugePage ? 64 : kHugePage;
+        const size_t bytes = (count * sizeof(Slot) + alignment - 1) / alignment * alignment;
+        void* const memory = std::aligned_alloc(alignment, bytes);
+        if (!memory) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+        if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);  // Else each look also misses the TLB.
+#endif
+        return static_cast<Slot*>(std::memset(memory, 0, bytes));
+    }
 
-    // Returns the word's slot, or the free one where it would go.
-    size_t find(Word word) const {
-        const uint64_t key = key_of(word);
-        for (size_t at = scramble(key) >> shift_;; at = (at + 1) & (slots_.size() - 1)) {
-            const Slot& slot = slots_[at];
-            if (!slot.code) return at;
-            if (slot.key != key || slot.size != word.size) continue;
-            if (word.size <= 8 || std::memcmp(&text_[starts_[slot.code - 1]], word.at, word.size) == 0) return at;
+    Probe probe_of(Word word) const {
+        const bool is_short = word.size <= 8;
+        const uint64_t bits = is_short ? word.eight(0) : hash(word, 0);
+        const auto slot = static_cast<size_t>(static_cast<__uint128_t>(scramble(bits)) * size_ >> 64);
+        return {is_short ? bits : bits & ~kOffset, static_cast<uint32_t>(word.size), slot, word.at};
+    }
+
+    // A large table misses every cache, so a batch of words asks for its slots, and then for its text, before any
+    // waits.
+    template <class WordAt, class Use>
+    void for_each_probe(size_t count, WordAt word_at, Use use) const {
+        if (size_ <= kCachedSlots) {
+            for (size_t index = 0; index < count; ++index) use(index, probe_of(word_at(index)));
+            return;
+        }
+        Probe probes[kBatch];
+        for (size_t first = 0; first < count; first += kBatch) {
+            const size_t size = std::min(kBatch, count - first);
+            for (size_t index = 0; index < size; ++index) {
+                probes[index] = probe_of(word_at(first + index));
+                __builtin_prefetch(&slots_[probes[index].slot]);
+                __builtin_prefetch(&slots_[std::min(probes[index].slot + 2, size_ - 1)]);
+            }
+            for (size_t index = 0; index < size; ++index) {
+                if (probes[index].size > 8)
+                    __builtin_prefetch(text_ + (slots_[find<false>(probes[index])].key & kOffset));
+            }
+            for (size_t index = 0; index < size; ++index) use(first + index, probes[index]);
         }
     }
 
-    std::vector<Slot> slots_;  // At most half are used, and fewer while that costs little memory.
-    int shift_;
-    std::vector<uint8_t> text_;
-    std::vector<size_t> starts_;
+    // Returns the word's slot, or the free one where it would go.
+    template <bool kCompareText = true>
+    size_t find(const Probe& probe) const {
+        const uint64_t compared = probe.size <= 8 ? UINT64_MAX : ~kOffset;
+        for (size_t at = probe.slot;; at = at + 1 < size_ ? at + 1 : 0) {
+            const Slot& slot = slots_[at];
+            if (!slot.code) return at;
+            if ((slot.key & compared) != probe.key || slot.size != probe.size) continue;
+            if (!kCompareText || probe.size <= 8 || !std::memcmp(text_ + (slot.key & kOffset), probe.at, probe.size))
+                return at;
+        }
+    }
+
+    const uint8_t* text_;
+    size_t size_;  // At most two slots in three are used, and fewer while that costs little memory.
+    std::unique_ptr<Slot[], Free> slots_;
 };
 
 }  // namespace csv2wds::decode

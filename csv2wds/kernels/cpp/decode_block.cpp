@@ -140,4 +140,19 @@ bool write_block(Bytes block, std::span<const Entry> entries, std::span<const Ma
     }
 }
 
+std::optional<std::vector<Lists>> read_block_lists(Bytes block, std::span<const ListEntry> entries, size_t rows,
+                                                   size_t most_items) {
+    try {
+        const std::vector<ColumnChunk> chunks = read_footer(block, rows);
+        std::vector<Lists> all;
+        for (const auto& [dtype, column, length] : entries) {
+            require(column.number < chunks.size());
+            all.push_back(read_lists(chunks[column.number], column, dtype, rows, length, most_items));
+        }
+        return all;
+    } catch (const Declined&) {
+        return std::nullopt;
+    }
+}
+
 }  // namespace csv2wds::decode

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "cpu.h"
 #include "decode_packed.h"
@@ -102,9 +103,22 @@ struct NumberWriter {
     static constexpr bool kIsFloat = !std::is_integral_v<Out>;
     const Column& column;
 
+    Out transformed(double value) const {
+        const bool is_missing = std::isnan(value);
+        value = value < column.low ? column.low : value > column.high ? column.high : value;
+        if (column.log) value = value < -1 ? std::numeric_limits<double>::quiet_NaN() : std::log1p(value);
+        if (is_missing && !std::isnan(column.fill)) value = column.fill;
+        return static_cast<Out>((value - column.shift) * column.factor);
+    }
+
     template <class In>
     void cast(Values<In> values, size_t count, Out* to) const {
         if constexpr (kIsFloat) {
+            if (column.log || std::isfinite(column.low) || std::isfinite(column.high)) {
+                for (size_t index = 0; index < count; ++index)
+                    to[index] = transformed(static_cast<double>(values[index]));
+                return;
+            }
             if (column.in_float64) {
                 return vectorized([=, fill = column.fill, shift = column.shift, factor = column.factor] {
                     Out* __restrict out = to;
@@ -136,11 +150,13 @@ struct NumberWriter {
     }
 
     Out missing() const {
-        require(kIsFloat);
+        require(kIsFloat || std::fabs(column.fill) < 0x1p63);
         Out value{};
         if constexpr (kIsFloat) {
             const double nan = std::numeric_limits<double>::quiet_NaN();
             cast(Values<double>{&nan}, 1, &value);
+        } else {
+            value = static_cast<Out>(static_cast<int64_t>(column.fill));
         }
         return value;
     }
@@ -151,35 +167,38 @@ struct CodeWriter {
     const Column& column;
     const Coder& coder;
 
+    // An integer hashes as its digits, and is looked up as its eight bytes.
     template <class In>
-    int64_t integer_code(In value) const {
-        if constexpr (std::is_same_v<Coder, Buckets>) {  // An integer hashes as its digits.
-            char digits[24] = {};
-            const size_t size = static_cast<size_t>(std::to_chars(digits, digits + 20, value).ptr - digits);
-            const auto* at = reinterpret_cast<const uint8_t*>(digits);
-            return coder.code({at, size, at + sizeof digits});
+    static Word word_of(In value, uint8_t (&room)[24]) {
+        if constexpr (std::is_same_v<Coder, Buckets>) {
+            char* const digits = reinterpret_cast<char*>(room);
+            return {room, size_t(std::to_chars(digits, digits + 20, value).ptr - digits), room + sizeof room};
         } else {
             const auto wide = static_cast<int64_t>(value);
-            const auto* at = reinterpret_cast<const uint8_t*>(&wide);
-            return coder.code({at, 8, at + 8});
+            std::memcpy(room, &wide, 8);
+            return {room, 8, room + sizeof room};
         }
     }
 
     void write(Page page, Scratch& scratch, int64_t* __restrict out) const {
+        const size_t count = page.present;
         if (column.kind == Kind::kSigned || column.kind == Kind::kUnsigned) {
-            return unpack_integers(page, column, scratch, [&](auto values) {
-                for (size_t index = 0; index < page.present; ++index) out[index] = integer_code(values[index]);
+            unpack_integers(page, column, scratch, [&](auto values) {
+                uint8_t room[24] = {};
+                coder.write_codes(count, [&](size_t index) { return word_of(values[index], room); }, out);
             });
+        } else {
+            require(column.kind == Kind::kText && page.encoding == Encoding::kPlain);
+            const auto next = [in = page.values](size_t) mutable {
+                const Bytes text = in.take_prefixed();
+                return Word{text.at, text.size(), in.end + kPadding};
+            };
+            coder.write_codes(count, next, out);
         }
-        require(column.kind == Kind::kText && page.encoding == Encoding::kPlain);
-        Bytes in = page.values;
-        for (size_t index = 0, count = page.present; index < count; ++index) {
-            const Bytes text = in.take_prefixed();
-            out[index] = coder.code({text.at, text.size(), in.end + kPadding});
-        }
+        for (size_t index = 0; column.is_label && index < count; ++index) require(out[index]-- > 0);
     }
 
-    int64_t missing() const { return 0; }
+    int64_t missing() const { return require(!column.is_label), 0; }
 };
 
 template <class Out>
@@ -196,41 +215,94 @@ void gather(Page page, const Out* dictionary, size_t size, Scratch& scratch, Out
     for (size_t index = 0; index < count; ++index) out[index] = dictionary[indices[index]];
 }
 
-// A dictionary is converted like any other page, so each distinct value is hashed or looked up once.
+// Reads the data pages of a chunk, and their values. A dictionary is converted like any other page, so each distinct
+// value is hashed or looked up once.
 template <class Out, class Writer>
-void read_pages(ColumnChunk chunk, const Writer& writer, size_t rows, Out* out, ColumnScratch& scratch) {
+struct PageReader {
+    ColumnChunk chunk;
+    const Writer& writer;
+    ColumnScratch& scratch;
     Out* dictionary = nullptr;
     size_t dictionary_size = 0;
-    for (size_t done = 0; done < rows;) {
+    bool is_first = true;
+
+    Page next() {
         const Page page = read_page(chunk, scratch.page);
-        if (page.is_dictionary) {
-            require(!dictionary && !done && page.encoding == Encoding::kPlain && page.count <= page.values.size() / 4);
-            dictionary = scratch.dictionary.reserve<Out>(dictionary_size = page.count);
-            writer.write(page, scratch.unpacked, dictionary);
-            continue;
-        }
-        require(page.count <= rows - done);
-        Out* const present = page.present == page.count ? out + done : scratch.present.reserve<Out>(page.present);
+        const bool was_first = std::exchange(is_first, false);
+        if (!page.is_dictionary) return page;
+        require(was_first && page.encoding == Encoding::kPlain && page.count <= page.values.size() / 4);
+        dictionary = scratch.dictionary.template reserve<Out>(dictionary_size = page.count);
+        writer.write(page, scratch.unpacked, dictionary);
+        return next();
+    }
+
+    // Returns where the present values are: at `out` if they need not be spread out.
+    Out* present_values(const Page& page, Out* out, bool in_place) {
+        Out* const present = in_place ? out : scratch.present.template reserve<Out>(page.present);
         if (page.present && page.encoding == Encoding::kDictionary) {
             gather(page, dictionary, dictionary_size, scratch.unpacked, present);
         } else if (page.present) {
             writer.write(page, scratch.unpacked, present);
         }
-        if (page.present < page.count) spread(page.levels, page.count, present, writer.missing(), out + done);
+        return present;
+    }
+};
+
+template <class Out, class Writer>
+void read_rows(PageReader<Out, Writer> pages, size_t rows, Out* out) {
+    for (size_t done = 0; done < rows;) {
+        const Page page = pages.next();
+        require(page.count <= rows - done);
+        const Out* present = pages.present_values(page, out + done, page.present == page.count);
+        if (page.present < page.count) spread(page.levels, page.count, present, pages.writer.missing(), out + done);
         done += page.count;
     }
 }
 
-}  // namespace
+// `out` has room for an item for each of the chunk's levels.
+template <class Out, class Writer>
+void read_items(PageReader<Out, Writer> pages, size_t rows, Out* out, int32_t* offsets) {
+    size_t row = 0, items = 0;
+    std::vector<uint32_t> no_items, missing;  // the levels of lists that have none, and the places of missing items
+    for (size_t done = 0; done < pages.chunk.levels;) {
+        const Page page = pages.next();
+        require(page.count <= pages.chunk.levels - done);
+        no_items.clear(), missing.clear();
+        for_each_lower_level<2>(page.levels, page.count, [&](size_t index, uint32_t level) {
+            level == kMissingItem ? missing.push_back(index - no_items.size()) : no_items.push_back(index);
+        });
+        size_t skipped = 0;
+        for_each_lower_level<1>(page.repetitions, page.count, [&](size_t index, uint32_t) {
+            require(row < rows && (row || !(done + index)));
+            offsets[row++] = int32_t(items + index - skipped);
+            skipped += skipped < no_items.size() && no_items[skipped] == index;
+        });
+        require(row && skipped == no_items.size());  // A list with no items is a whole row.
+        const Out* present = pages.present_values(page, out + items, missing.empty());
+        const size_t count = page.count - skipped;
+        size_t written = 0;
+        for (const size_t place : missing) {
+            *std::copy_n(present, place - written, out + items + written) = pages.writer.missing();
+            present += place - written, written = place + 1;
+        }
+        if (written) std::copy_n(present, count - written, out + items + written);
+        items += count, done += page.count;
+    }
+    require(row == rows);
+    offsets[rows] = int32_t(items);
+}
 
-void read_column(ColumnChunk chunk, const Column& column, Dtype dtype, size_t rows, void* out, ColumnScratch& scratch) {
+// Calls `use` with a `PageReader` that gives values of this dtype, and with `out` as a pointer to such values.
+template <class Use>
+void with_pages(ColumnChunk chunk, const Column& column, Dtype dtype, void* out, ColumnScratch& scratch, Use use) {
     require(chunk.physical == physical_of(column));
+    const auto read = [&]<class Out, class Writer>(Out* typed, const Writer& writer) {
+        use(PageReader<Out, Writer>{chunk, writer, scratch}, typed);
+    };
     const auto codes = [&]<class Coder>(const Coder& coder) {
-        read_pages(chunk, CodeWriter<Coder>{column, coder}, rows, static_cast<int64_t*>(out), scratch);
+        read(static_cast<int64_t*>(out), CodeWriter<Coder>{column, coder});
     };
-    const auto numbers = [&]<class Out>(Out* typed) {
-        read_pages(chunk, NumberWriter<Out>{column}, rows, typed, scratch);
-    };
+    const auto numbers = [&]<class Out>(Out* typed) { read(typed, NumberWriter<Out>{column}); };
     switch (dtype) {
         case Dtype::kBool:
             require(column.kind == Kind::kBool);
@@ -246,6 +318,27 @@ void read_column(ColumnChunk chunk, const Column& column, Dtype dtype, size_t ro
         case Dtype::kFloat64:
             return numbers(static_cast<double*>(out));
     }
+}
+
+}  // namespace
+
+void read_column(ColumnChunk chunk, const Column& column, Dtype dtype, size_t rows, void* out, ColumnScratch& scratch) {
+    require(!chunk.is_list);
+    with_pages(chunk, column, dtype, out, scratch, [=](auto pages, auto* typed) { read_rows(pages, rows, typed); });
+}
+
+Lists read_lists(ColumnChunk chunk, const Column& column, Dtype dtype, size_t rows, size_t length, size_t most_items) {
+    require(chunk.is_list && rows <= chunk.levels && chunk.levels - rows <= most_items && chunk.levels <= INT32_MAX);
+    Lists lists{std::unique_ptr<int32_t[]>(new int32_t[rows + 1]),
+                std::unique_ptr<uint8_t[]>(new uint8_t[(chunk.levels + kPadding) * size_of(dtype)])};
+    int32_t* const offsets = lists.offsets.get();
+    ColumnScratch scratch;
+    with_pages(chunk, column, dtype, lists.items.get(), scratch,
+               [=](auto pages, auto* typed) { read_items(pages, rows, typed, offsets); });
+    for (size_t row = 0; length && row < rows; ++row) {
+        require(offsets[row + 1] == offsets[row] || size_t(offsets[row + 1] - offsets[row]) == length);
+    }
+    return lists;
 }
 
 }  // namespace csv2wds::decode

@@ -7,7 +7,7 @@ namespace {
 enum Type : uint8_t { kTrue = 1, kFalse, kByte, kI16, kI32, kI64, kDouble, kBinary, kList, kSet, kMap, kStruct };
 
 constexpr int kDeepest = 8;
-constexpr uint32_t kUncompressed = 0, kLz4Raw = 7, kRequired = 0, kOptional = 1;
+constexpr uint32_t kUncompressed = 0, kLz4Raw = 7, kRequired = 0, kOptional = 1, kRepeated = 2;
 
 struct List {
     uint64_t size;
@@ -90,20 +90,35 @@ void skip_nested(Bytes& in, uint8_t type, int depth) {
     }
 }
 
+struct SchemaElement {
+    uint32_t physical = ~0u, repetition = ~0u, children = 0;
+};
+
 std::vector<ColumnChunk> read_schema(Bytes& in, uint64_t elements) {
-    std::vector<ColumnChunk> columns;
-    for (uint64_t element = 0; element < elements; ++element) {
-        uint32_t physical = ~0u, repetition = ~0u, children = 0;
+    const auto next = [&] {
+        require(elements-- > 0);
+        SchemaElement element;
         read_struct(in, [&](Field& field) {
-            if (field.id == 1) physical = field.i32();
-            if (field.id == 3) repetition = field.i32();
-            if (field.id == 5) children = field.i32();
+            if (field.id == 1) element.physical = field.i32();
+            if (field.id == 3) element.repetition = field.i32();
+            if (field.id == 5) element.children = field.i32();
         });
-        require(children == (element ? 0 : elements - 1));  // The first element is the root.
-        if (!element) continue;
-        require(repetition == kRequired || repetition == kOptional);
-        columns.push_back({Physical{physical}, repetition == kOptional, false, {}});
+        return element;
+    };
+    std::vector<ColumnChunk> columns;
+    for (const SchemaElement root = next(); columns.size() < root.children;) {
+        SchemaElement column = next();
+        const bool is_list = column.children;
+        if (is_list) {
+            const SchemaElement repeated = next(), item = next();
+            require(column.children == 1 && column.repetition == kOptional && repeated.children == 1);
+            require(repeated.repetition == kRepeated && !item.children && item.repetition == kOptional);
+            column = item;
+        }
+        require(column.repetition == kRequired || column.repetition == kOptional);
+        columns.push_back({Physical{column.physical}, column.repetition == kOptional, false, {}, is_list});
     }
+    require(!elements);
     return columns;
 }
 
@@ -118,9 +133,10 @@ void read_column_metadata(Bytes& in, Bytes body, uint64_t rows, ColumnChunk& col
         if (field.id == 9) first_data_page = field.i64();
         if (field.id == 11) dictionary_page = field.i64();
     });
-    require(values == rows && (codec == kUncompressed || codec == kLz4Raw) && dictionary_page < first_data_page);
+    require((column.is_list || values == rows) && (codec == kUncompressed || codec == kLz4Raw) &&
+            dictionary_page < first_data_page);
     body.take(dictionary_page ? dictionary_page : first_data_page);
-    column.lz4 = codec == kLz4Raw;
+    column.lz4 = codec == kLz4Raw, column.levels = values;
     column.pages = body.take(size);
 }
 
@@ -165,13 +181,14 @@ PageHeader read_page_header(Bytes& pages) {
         if (field.id == 1) header.count = field.i32();
         if (field.id == 2) header.encoding = Encoding{field.i32()};
         if (field.id == 3 && described == PageType::kDataV1) require(Encoding{field.i32()} == Encoding::kRle);
+        if (field.id == 4 && described == PageType::kDataV1) header.has_runs = Encoding{field.i32()} == Encoding::kRle;
     };
     const auto version_2 = [&](Field& field) {
         if (field.id == 1) header.count = field.i32();
         if (field.id == 2) header.missing = field.i32();
         if (field.id == 4) header.encoding = Encoding{field.i32()};
         if (field.id == 5) header.levels_size = field.i32();
-        if (field.id == 6) require(field.i32() == 0);  // Only lists have repetition levels.
+        if (field.id == 6) header.repetitions_size = field.i32();
         if (field.id == 7) header.compressed = field.type != kFalse;
     };
     read_struct(pages, [&](Field& field) {

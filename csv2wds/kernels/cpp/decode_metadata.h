@@ -15,7 +15,9 @@ struct ColumnChunk {
     Physical physical{};
     bool optional = false;  // Its pages have definition levels.
     bool lz4 = false;
-    Bytes pages;  // followed by kPadding readable bytes
+    Bytes pages;           // followed by kPadding readable bytes
+    bool is_list = false;  // Then it has repetition levels too. Both a list and an item may be missing.
+    uint64_t levels = 0;   // one for each value, each missing value, and each list with no items
 };
 
 struct PageHeader {
@@ -23,12 +25,13 @@ struct PageHeader {
     Encoding encoding = Encoding::kUnknown;
     uint32_t stored_size = 0, size = 0;  // before and after decompression
     uint32_t count = 0;                  // of values, missing ones included
+    bool has_runs = true;                // Its repetition levels, if any, are encoded as runs.
     // Only in version 2, whose levels come first and are never compressed:
-    uint32_t levels_size = 0, missing = 0;
+    uint32_t repetitions_size = 0, levels_size = 0, missing = 0;
     bool compressed = true;
 };
 
-// Returns the chunks of a file that has flat columns, and one row group of so many rows.
+// Returns the chunks of a file that has flat columns or lists of such values, and one row group of so many rows.
 std::vector<ColumnChunk> read_footer(Bytes file, uint64_t rows);
 
 PageHeader read_page_header(Bytes& pages);

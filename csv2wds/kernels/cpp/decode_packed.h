@@ -31,6 +31,41 @@ void for_each_run(Bytes in, unsigned width, size_t count, Repeated repeated, Pac
 
 size_t count_present(Bytes levels, size_t count);
 
+// The definition levels of a column of lists.
+enum ListLevel : uint32_t { kMissingList, kEmptyList, kMissingItem, kPresentItem };
+
+// Calls `use(index, level)` for each level of 1 or 2 bits that is not the highest. Those are few, so all else is
+// skipped.
+template <unsigned kWidth, class Use>
+void for_each_lower_level(Bytes levels, size_t count, Use use) {
+    constexpr uint32_t kHighest = (1u << kWidth) - 1;
+    size_t done = 0;
+    for_each_run(
+        levels, kWidth, count,
+        [&](uint32_t level, size_t length) {
+            for (size_t index = 0; level != kHighest && index < length; ++index) use(done + index, level);
+            done += length;
+        },
+        [&](const uint8_t* bits, size_t length) {
+            for (size_t first = 0; first < length; first += 64 / kWidth, bits += 8) {
+                const uint64_t word = load<uint64_t>(bits);
+                for (uint64_t lower = kWidth == 1 ? ~word : ~(word & word >> 1) & 0x5555555555555555; lower;
+                     lower &= lower - 1) {
+                    const unsigned bit = std::countr_zero(lower);
+                    if (first + bit / kWidth >= length) break;
+                    use(done + first + bit / kWidth, uint32_t(word >> bit & kHighest));
+                }
+            }
+            done += length;
+        });
+}
+
+inline size_t count_present_items(Bytes levels, size_t count) {
+    size_t present = count;
+    for_each_lower_level<2>(levels, count, [&](size_t, uint32_t) { --present; });
+    return present;
+}
+
 // Moves the present values to their rows, and puts `missing` in the others. It reads one value past the last.
 template <class T>
 void spread(Bytes levels, size_t count, const T* present, T missing, T* out) {

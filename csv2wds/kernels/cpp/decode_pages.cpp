@@ -70,16 +70,22 @@ Bytes decompress_lz4(Bytes in, size_t size, Scratch& scratch) {
 
 Page read_page(ColumnChunk& chunk, Scratch& scratch) {
     const PageHeader header = read_page_header(chunk.pages);
-    Page page{header.type == PageType::kDictionary, header.encoding, header.count, header.count, {}, {}};
+    Page page{header.type == PageType::kDictionary, header.encoding, header.count, header.count, {}, {}, {}};
+    require(page.is_dictionary || page.count <= chunk.levels);
     page.values = chunk.pages.take(header.stored_size);
+    require(chunk.is_list ? header.has_runs : !header.repetitions_size);
+    page.repetitions = page.values.take(header.repetitions_size);
     page.levels = page.values.take(header.levels_size);
     if (chunk.lz4 && header.compressed) {
-        require(header.size >= header.levels_size);
-        page.values = decompress_lz4(page.values, header.size - header.levels_size, scratch);
+        const size_t before = size_t{header.repetitions_size} + header.levels_size;
+        require(header.size >= before);
+        page.values = decompress_lz4(page.values, header.size - before, scratch);
     }
     if (chunk.optional && !page.is_dictionary) {
+        if (header.type == PageType::kDataV1 && chunk.is_list) page.repetitions = page.values.take_prefixed();
         if (header.type == PageType::kDataV1) page.levels = page.values.take_prefixed();
-        page.present = count_present(page.levels, page.count);
+        page.present =
+            chunk.is_list ? count_present_items(page.levels, page.count) : count_present(page.levels, page.count);
     }
     require(header.type != PageType::kDataV2 || header.missing == page.count - page.present);
     return page;

@@ -8,8 +8,8 @@ namespace csv2wds::decode {
 struct Page {
     bool is_dictionary;
     Encoding encoding;
-    size_t count, present;  // all values, and those that are not missing
-    Bytes levels, values;   // each followed by kPadding readable bytes
+    size_t count, present;              // all values, and those that are not missing
+    Bytes repetitions, levels, values;  // each followed by kPadding readable bytes
 };
 
 // Takes the next page from the chunk. What it had to decompress lies in `scratch`.

@@ -14,7 +14,7 @@ constexpr size_t kMostTextBytes = 1 << 30;  // Sizes in a page's header have 31 
 
 }  // namespace
 
-Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, const Summary& summary) {
+Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first, const Summary& summary) {
     std::optional<ParquetWriter> writer;
     if (layout && block.rows && block.rows <= ParquetWriter::kMostRows) writer.emplace(block, *layout);
     Values values;
@@ -24,7 +24,7 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
         const Column& column = block.columns[index];
         const Family family = column.family;
         const bool has_counts = family == Family::Signed || family == Family::Unsigned || family == Family::Text;
-        const bool count = tally && has_counts && !tally->columns[index].given_up();
+        const bool count = tally && has_counts && !tally->columns[first + index].given_up();
         values.gather(column, block.rows);
         summary.missing[index] = int64_t(block.rows - values.count);
         auto counted = summarizer.summarize(column, values, count, summary.moments[index], summary.extremes[index]);
@@ -42,7 +42,7 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
                 repeats = repeats && counted.size() <= most_distinct;
             }
         }
-        if (count) tally->columns[index].add(counted, table.long_text(), tally->most_values, tally->most_bytes);
+        if (count) tally->columns[first + index].add(counted, table.long_text(), tally->most_values, tally->most_bytes);
 
         const bool outgrown = repeats && table.text_size() + 4 * counted.size() >= ParquetWriter::kDictionaryLimit;
         if (outgrown || values.text_size > kMostTextBytes) writer.reset();

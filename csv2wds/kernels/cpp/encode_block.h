@@ -13,9 +13,9 @@ struct Summary {
     Extremes* extremes;
 };
 
-// Fills `summary`, and adds to `tally` unless that is null. The member has no bytes if `layout` is null, or if pyarrow
-// would not write each column as one page.
-Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, const Summary& summary);
+// Fills `summary`, and adds to the columns of `tally` from `first` on, unless that is null. The member has no bytes if
+// `layout` is null, or if pyarrow would not write each column as one page.
+Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first, const Summary& summary);
 
 // As `_lz4_halves` in kernels/encode.py, for a block of floats.
 bool lz4_halves(const Block& block);

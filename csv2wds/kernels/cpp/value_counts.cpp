@@ -1,6 +1,7 @@
 #include "value_counts.h"
 
 #include <array>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -23,6 +24,47 @@ uint64_t text_word(const uint8_t* text, uint32_t size) {
 // The top bits of a second product, since the low bits of `mix` alone cluster for values such as consecutive numbers.
 size_t first_slot(uint64_t word, size_t slots) {
     return mix(word) * 0x94D049BB133111EB >> (std::countl_zero(uint64_t{slots}) + 1);
+}
+
+// Sorts values that agree in their first `depth` bytes: by radix on the next 8, and then those that agree in these too.
+void sort_from(const ValueList& list, Family family, size_t depth, std::span<uint32_t> order) {
+    const auto text = [&](uint32_t position) {
+        const Counted& value = list.values[position];
+        return std::string_view(reinterpret_cast<const char*>(value.bytes(list.long_text.data())), value.size);
+    };
+    if (depth && (order.size() < 256 || depth > 256)) {
+        return std::sort(order.begin(), order.end(), [&](uint32_t a, uint32_t b) { return text(a) < text(b); });
+    }
+    std::vector<uint64_t> keys(order.size());
+    uint64_t differing = 0;
+    for (size_t i = 0; i < order.size(); ++i) {
+        uint64_t word = list.values[order[i]].word;
+        if (const std::string_view all = text(order[i]); all.size() > 8 || depth) {
+            word = 0;
+            if (depth < all.size()) std::memcpy(&word, all.data() + depth, std::min<size_t>(8, all.size() - depth));
+        }
+        keys[i] = family == Family::Text ? __builtin_bswap64(word) : word ^ uint64_t{family == Family::Signed} << 63;
+        differing |= keys[i] ^ keys[0];
+    }
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        if (!(differing >> shift & 255)) continue;
+        std::array<uint32_t, 256> starts{};
+        for (const uint64_t key : keys) ++starts[key >> shift & 255];
+        uint32_t total = 0;
+        for (uint32_t& start : starts) total += std::exchange(start, total);
+        std::vector<uint64_t> next_keys(keys.size());
+        std::vector<uint32_t> next_order(keys.size());
+        for (size_t i = 0; i < keys.size(); ++i) {
+            const uint32_t place = starts[keys[i] >> shift & 255]++;
+            next_keys[place] = keys[i], next_order[place] = order[i];
+        }
+        keys.swap(next_keys);
+        std::copy(next_order.begin(), next_order.end(), order.begin());
+    }
+    for (size_t first = 0, stop = 0; first < keys.size(); first = stop) {
+        while (stop < keys.size() && keys[stop] == keys[first]) ++stop;
+        if (stop - first > 1) sort_from(list, family, depth + 8, order.subspan(first, stop - first));
+    }
 }
 
 }  // namespace
@@ -87,7 +129,8 @@ inline void ColumnTally::add_one(const Counted& value, size_t slot, const uint8_
             return;
         }
     }
-    slots[slot] = {value.word, count | (value.size & low_bits(kSizeBits))};
+    if (value.size > low_bits(kSizeBits)) return void(given_up_ = true);
+    slots[slot] = {value.word, count | value.size};
     ++size, text_size += value.size;
     if (value.size <= 8) return;
     starts.resize(slots.size());
@@ -109,10 +152,7 @@ void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, s
             __builtin_prefetch(&table_.slots[firsts[i % kAhead]], 1);
         }
     });
-    // The second limit also keeps every size within its bits.
-    if (table_.size > most_values || table_.text_size > std::min<size_t>(most_bytes, low_bits(kSizeBits))) {
-        given_up_ = true, table_ = {};
-    }
+    if (given_up() || table_.size > most_values || table_.text_size > most_bytes) given_up_ = true, table_ = {};
 }
 
 ValueList ColumnTally::take() {
@@ -130,31 +170,9 @@ ValueList ColumnTally::take() {
 }
 
 std::vector<uint32_t> sorted_positions(const ValueList& list, Family family) {
-    const auto& values = list.values;
-    // A radix sort by a key of 8 bytes, which settles all but text that begins alike.
-    std::vector<uint64_t> keys(values.size());
-    std::vector<uint32_t> order(values.size()), next(values.size());
-    for (uint32_t i = 0; i < values.size(); ++i) {
-        const uint64_t word = load<uint64_t>(values[i].bytes(list.long_text.data()));
-        keys[i] = family == Family::Text ? __builtin_bswap64(word) : word ^ uint64_t{family == Family::Signed} << 63;
-        order[i] = i;
-    }
-    for (unsigned shift = 0; shift < 64; shift += 8) {
-        std::array<uint32_t, 256> starts{};
-        for (const uint64_t key : keys) ++starts[key >> shift & 255];
-        uint32_t total = 0;
-        for (uint32_t& start : starts) total += std::exchange(start, total);
-        for (const uint32_t position : order) next[starts[keys[position] >> shift & 255]++] = position;
-        order.swap(next);
-    }
-    const auto text = [&](uint32_t position) {
-        const Counted& value = values[position];
-        return std::string_view(reinterpret_cast<const char*>(value.bytes(list.long_text.data())), value.size);
-    };
-    for (auto first = order.begin(), stop = first; first != order.end(); first = stop) {
-        while (stop != order.end() && keys[*stop] == keys[*first]) ++stop;
-        if (stop - first > 1) std::sort(first, stop, [&](uint32_t a, uint32_t b) { return text(a) < text(b); });
-    }
+    std::vector<uint32_t> order(list.values.size());
+    std::iota(order.begin(), order.end(), 0);
+    sort_from(list, family, 0, order);
     return order;
 }
 

@@ -1,15 +1,23 @@
-// What the bindings share for taking and checking Python's arguments.
+// What the bindings share for taking Python's arguments, and for returning arrays.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <memory>
 #include <stdexcept>
 
 namespace csv2wds {
 
 template <class T>
 using Vector = nanobind::ndarray<T, nanobind::ndim<1>, nanobind::c_contig, nanobind::device::cpu>;
+
+// Hands memory over to NumPy.
+template <class T>
+nanobind::object to_numpy(std::unique_ptr<T[]> items, size_t size) {
+    const nanobind::capsule owner(items.get(), [](void* held) noexcept { delete[] static_cast<T*>(held); });
+    return nanobind::ndarray<nanobind::numpy, T, nanobind::ndim<1>>(items.release(), {size}, owner).cast();
+}
 
 // Python gets a ValueError. This needs no GIL.
 inline void check(bool holds, const char* fault) {

@@ -93,27 +93,21 @@ auto with_block(nb::handle table, Use use) {
 template <class T, ssize_t... Shape>
 using Out = nb::ndarray<T, nb::shape<Shape...>, nb::c_contig, nb::device::cpu>;
 
-template <class T>
-nb::object to_numpy(std::unique_ptr<T[]> items, size_t size) {
-    const nb::capsule owner(items.get(), [](void* held) noexcept { delete[] static_cast<T*>(held); });
-    return nb::ndarray<nb::numpy, T, nb::ndim<1>>(items.release(), {size}, owner).cast();
-}
-
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-nb::object encode_table(nb::handle table, Tally* tally, Out<int64_t, -1> missing, Out<double, -1, 6 + kBins> moments,
-                        Out<uint64_t, -1, 2> extremes, nb::bytes storage, nb::bytes footer_head,
-                        nb::bytes footer_tail) {
+nb::object encode_table(nb::handle table, Tally* tally, size_t first, Out<int64_t, -1> missing,
+                        Out<double, -1, 6 + kBins> moments, Out<uint64_t, -1, 2> extremes, nb::bytes storage,
+                        nb::bytes footer_head, nb::bytes footer_tail) {
     const FileLayout layout{view(storage), view(footer_head), view(footer_tail)};
     Member member = with_block(table, [&](const Block& block) {
         const size_t count = block.columns.size();
         check(missing.shape(0) == count && moments.shape(0) == count && extremes.shape(0) == count &&
-                  (!tally || tally->columns.size() == count) &&
+                  (!tally || (first <= tally->columns.size() && count <= tally->columns.size() - first)) &&
                   (layout.storage.empty() || layout.storage.size() == count),
               "an argument does not have an item for each column");
         const Summary summary{missing.data(), reinterpret_cast<Moments*>(moments.data()),
                               reinterpret_cast<Extremes*>(extremes.data())};
-        return encode_block(block, layout.storage.empty() ? nullptr : &layout, tally, summary);
+        return encode_block(block, layout.storage.empty() ? nullptr : &layout, tally, first, summary);
     });
     if (!member.bytes) return nb::none();
     return nb::make_tuple(to_numpy(std::move(member.bytes), member.size()), member.file_size);
@@ -132,8 +126,8 @@ nb::object take_counts(Tally& tally, size_t index, bool is_text, bool is_signed)
     {
         const nb::gil_scoped_release free;
         const auto order = sorted_positions(list, is_text     ? Family::Text
-                                                   : is_signed ? Family::Signed
-                                                               : Family::Unsigned);
+                                                  : is_signed ? Family::Signed
+                                                              : Family::Unsigned);
         int64_t end = 0;
         for (size_t i = 0; i < size; ++i) {
             const Counted& value = list.values[order[i]];
@@ -157,8 +151,11 @@ namespace csv2wds {
 void bind_encode(nb::module_& module) {
     using namespace encode;
     using nb::arg;
-    nb::class_<Tally>(module, "SharedCounts").def(nb::init<size_t, size_t, size_t>()).def("take", take_counts);
-    module.def("encode_block", encode_table, arg(), arg().none(), arg().noconvert(), arg().noconvert(),
+    nb::class_<Tally>(module, "SharedCounts")
+        .def(nb::init<size_t, size_t, size_t>())
+        .def("take", take_counts)
+        .def("given_up", [](const Tally& tally, size_t index) { return tally.columns.at(index).given_up(); });
+    module.def("encode_block", encode_table, arg(), arg().none(), arg(), arg().noconvert(), arg().noconvert(),
                arg().noconvert(), arg(), arg(), arg());
     module.def("lz4_halves", [](nb::handle table) {
         return with_block(table, [](const Block& block) {

@@ -1,4 +1,4 @@
-// Makes Python's strings straight from decoded blocks, in shuffled order, so that text is copied only once.
+// Takes a batch's text and lists straight from decoded blocks, in shuffled order, so that they are copied only once.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 #include <string_view>
 
 #include "arguments.h"
@@ -15,29 +16,31 @@ namespace nb = nanobind;
 namespace csv2wds {
 namespace {
 
-// An Arrow array of text: its offsets, its bytes, and which values are present if any is not.
+// An Arrow array of text or lists: its offsets, its bytes, and which values are present if any is not.
 using Piece = std::tuple<Vector<const int32_t>, Vector<const uint8_t>, std::optional<Vector<const bool>>>;
 
 constexpr size_t kCacheLine = 64, kMostPrefetched = 1024, kValuesAhead = 4;
 
-class TextPieces {
+class Pieces {
   public:
-    explicit TextPieces(std::vector<Piece> pieces) : pieces_(std::move(pieces)) {
+    Pieces(std::vector<Piece> pieces, size_t item_size) : pieces_(std::move(pieces)), item_size_(item_size) {
+        check(item_size <= 8 && std::has_single_bit(item_size), "an item has 1, 2, 4 or 8 bytes");
         for (const auto& [offsets, data, present] : pieces_) {
             check(offsets.size() && (!present || present->size() == offsets.size() - 1), "a piece's sizes disagree");
             starts_.push_back(starts_.back() + offsets.size() - 1);
         }
     }
 
-    nb::object take(Vector<const int64_t> rows) const {
-        const std::vector<std::string_view> values = find(rows);
+    nb::object strings(Vector<const int64_t> rows) const {
+        const std::vector<std::string_view> values = [&] {
+            const nb::gil_scoped_release free;
+            return find(rows);
+        }();
         const nb::object list = nb::steal(PyList_New(values.size()));
         if (!list) throw nb::python_error();
         for (size_t i = 0; i < values.size(); ++i) {
-            const std::string_view value = values[i], later = values[std::min(i + kValuesAhead, values.size() - 1)];
-            for (size_t at = 0; at < std::min(later.size(), kMostPrefetched); at += kCacheLine) {
-                __builtin_prefetch(later.data() + at);
-            }
+            const std::string_view value = values[i];
+            prefetch_ahead(values, i);
             PyObject* text =
                 value.data() ? PyUnicode_DecodeUTF8(value.data(), value.size(), nullptr) : Py_NewRef(Py_None);
             if (!text) throw nb::python_error();
@@ -46,11 +49,43 @@ class TextPieces {
         return list;
     }
 
+    // Returns the bytes of the lists, and their offsets in items. With a `length`, each is cut to it, or padded with 0.
+    nb::object lists(Vector<const int64_t> rows, size_t length, bool keep_last) const {
+        check(length <= INT32_MAX, "the length is too great");
+        std::unique_ptr<int64_t[]> offsets(new int64_t[rows.size() + 1]{});
+        std::unique_ptr<uint8_t[]> items;
+        {
+            const nb::gil_scoped_release free;
+            const std::vector<std::string_view> values = find(rows);
+            for (size_t i = 0; i < values.size(); ++i) {
+                offsets[i + 1] = offsets[i] + (length ? length : values[i].size() >> std::countr_zero(item_size_));
+            }
+            items.reset(new uint8_t[offsets[values.size()] * item_size_ + 1]);
+            for (size_t i = 0; i < values.size(); ++i) {
+                prefetch_ahead(values, i);
+                uint8_t *out = &items[offsets[i] * item_size_], *const end = &items[offsets[i + 1] * item_size_];
+                const size_t size = std::min<size_t>(values[i].size(), end - out);
+                out = std::copy_n(
+                    reinterpret_cast<const uint8_t*>(values[i].data()) + keep_last * (values[i].size() - size), size,
+                    out);
+                std::fill(out, end, 0);
+            }
+        }
+        const size_t bytes = offsets[rows.size()] * item_size_;
+        return nb::make_tuple(to_numpy(std::move(items), bytes), to_numpy(std::move(offsets), rows.size() + 1));
+    }
+
   private:
+    static void prefetch_ahead(const std::vector<std::string_view>& values, size_t i) {
+        const std::string_view later = values[std::min(i + kValuesAhead, values.size() - 1)];
+        for (size_t at = 0; at < std::min(later.size(), kMostPrefetched); at += kCacheLine) {
+            __builtin_prefetch(later.data() + at);
+        }
+    }
+
     // A missing value gets a null pointer. Each step is a miss in the cache, so all rows take one before any takes the
     // next.
     std::vector<std::string_view> find(const Vector<const int64_t>& rows) const {
-        const nb::gil_scoped_release free;
         std::vector<std::pair<const Piece*, size_t>> places(rows.size());
         for (size_t i = 0; i < rows.size(); ++i) {
             const size_t row = rows.data()[i];
@@ -67,7 +102,8 @@ class TextPieces {
             const auto& [offsets, data, present] = *places[i].first;
             const size_t row = places[i].second;
             if (present && !present->data()[row]) continue;
-            const int32_t start = offsets.data()[row], stop = offsets.data()[row + 1];
+            const int64_t start = offsets.data()[row] * int64_t(item_size_),
+                          stop = offsets.data()[row + 1] * int64_t(item_size_);
             check(0 <= start && start <= stop && size_t(stop) <= data.shape(0), "offsets leave the text");
             values[i] = {start < stop ? reinterpret_cast<const char*>(data.data()) + start : "", size_t(stop - start)};
             __builtin_prefetch(values[i].data());
@@ -76,13 +112,17 @@ class TextPieces {
     }
 
     std::vector<Piece> pieces_;
+    size_t item_size_;
     std::vector<size_t> starts_{0};
 };
 
 }  // namespace
 
 void bind_gather(nb::module_& module) {
-    nb::class_<TextPieces>(module, "TextPieces").def(nb::init<std::vector<Piece>>()).def("take", &TextPieces::take);
+    nb::class_<Pieces>(module, "Pieces")
+        .def(nb::init<std::vector<Piece>, size_t>())
+        .def("strings", &Pieces::strings)
+        .def("lists", &Pieces::lists);
 }
 
 }  // namespace csv2wds

@@ -8,6 +8,7 @@ namespace csv2wds {
 void bind_decode(nanobind::module_& module);
 void bind_encode(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
+void bind_lists(nanobind::module_& module);
 void bind_parse(nanobind::module_& module);
 
 }  // namespace csv2wds
@@ -17,5 +18,6 @@ NB_MODULE(native, module) {
     csv2wds::bind_decode(module);
     csv2wds::bind_encode(module);
     csv2wds::bind_gather(module);
+    csv2wds::bind_lists(module);
     csv2wds::bind_parse(module);
 }

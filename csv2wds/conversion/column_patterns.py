@@ -1,0 +1,32 @@
+"""Turns the patterns in `--columns`, `--exclude`, `--type` and `--drop-missing` into a source's own names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from csv2wds import patterns
+from csv2wds.conversion.options import Recipe
+
+
+def has_patterns(recipe: Recipe) -> bool:
+    names = (*(recipe.csv.columns or ()), *(recipe.csv.types or ()), *recipe.drop_missing)
+    return bool(recipe.csv.exclude) or any(map(patterns.is_pattern, names))
+
+
+def with_names(recipe: Recipe, known: Sequence[str], key: Callable[[str], str]) -> Recipe:
+    """Return the recipe with names only. Two names are the same if their keys are."""
+    csv, by_key = recipe.csv, {key(name): name for name in known}
+
+    def spelled(name: str) -> str:
+        return name if name in exact else by_key.get(key(name), name)
+
+    exact = set(known)
+    columns = csv.columns and patterns.expand(map(spelled, csv.columns), known, "--columns")
+    if csv.exclude:
+        columns = patterns.without(columns or known, map(spelled, csv.exclude), known, "--exclude")
+    given = {spelled(name): kind for name, kind in (csv.types or {}).items()}
+    matches = {name: patterns.expand([name], known, "--type") for name in given}
+    # Where several match a column, the one that matches the fewest wins, and a full name before all.
+    widest_first = sorted(given, key=lambda name: (name in exact, -len(matches[name])))
+    types = {column: given[name] for name in widest_first for column in matches[name]}
+    drop_missing = tuple(patterns.expand(recipe.drop_missing, known, "--drop-missing"))
+    return replace(recipe, csv=replace(csv, columns=columns, exclude=None, types=types), drop_missing=drop_missing)
