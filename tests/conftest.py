@@ -1,12 +1,14 @@
+import inspect
 import os
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partialmethod
 
 import boto3
 import hypothesis
 import pytest
+from click.testing import CliRunner, Result, _NamedTextIOWrapper
 
 import csv2wds
 from tests.support.clouds import BUCKET, Cloud
@@ -39,6 +41,12 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     GLOO_SOCKET_IFNAME="lo0" if os.uname().sysname == "Darwin" else "lo",
 )
+
+if "mix_stderr" in inspect.signature(CliRunner).parameters:
+    # For `tools/run lowest`: click 8.1 gives a test the two streams either apart or together, and unflushed.
+    CliRunner.__init__ = partialmethod(CliRunner.__init__, mix_stderr=False)
+    _NamedTextIOWrapper.__init__ = partialmethod(_NamedTextIOWrapper.__init__, write_through=True)
+    Result.output = property(lambda result: result.stderr + result.stdout)
 
 
 def need(program):

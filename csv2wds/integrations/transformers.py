@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+import transformers.trainer as trainer_module
 from numpy.typing import NDArray
 from transformers import EvalPrediction
 from transformers.trainer_pt_utils import find_batch_size
@@ -59,7 +60,9 @@ class Trainer(transformers.Trainer):
             found = get_last_checkpoint(self.args.output_dir)  # type: ignore[no-untyped-call]
         self._checkpoint = Path(found) if found and not self.args.ignore_data_skip else None
         self._loader = self._last_update = None
-        return super().train(found or resume_from_checkpoint, *args, **kwargs)
+        skip = partial(_skip_unless_loader, vars(trainer_module)["skip_first_batches"])
+        with _replaced(trainer_module, "skip_first_batches", skip):  # Only the latest versions have a method for it.
+            return super().train(found or resume_from_checkpoint, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(source := self.train_dataset, Loader):
@@ -78,11 +81,6 @@ class Trainer(transformers.Trainer):
         if isinstance(test_dataset, Loader):
             return self._for_scoring(test_dataset)
         return super().get_test_dataloader(test_dataset)
-
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if isinstance(dataloader, Loader):  # It has loaded its state, and has nothing to skip.
-            return dataloader
-        return super().get_resumed_dataloader(dataloader, num_batches)
 
     def num_examples(self, dataloader: Any) -> int:
         if not isinstance(dataloader, Loader):
@@ -244,6 +242,11 @@ class _Evaluation:
             shifts = self._trainer._loss_shifts_labels and inputs["labels"].ndim > 1
             labels = inputs["labels"][..., 1:] if shifts else inputs["labels"]
         return int(labels.ne(_IGNORED_LABEL).sum()) if isinstance(labels, torch.Tensor) else len(labels)
+
+
+def _skip_unless_loader(skip_first_batches: Callable[..., Any], dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+    """A `Loader` has loaded its state, and has nothing to skip."""
+    return dataloader if isinstance(dataloader, Loader) else skip_first_batches(dataloader, *args, **kwargs)
 
 
 def _model_inputs(names: list[str] | None, batch: Any) -> dict[str, Any]:

@@ -158,10 +158,12 @@ class AzureStore(CloudStore):
     def _if_version(self, version: str) -> dict[str, Any]:
         from azure.core import MatchConditions
 
-        return {"etag": version, "match_condition": MatchConditions.IfNotModified}
+        return {"etag": f'"{version}"', "match_condition": MatchConditions.IfNotModified}
 
     def _upload_arguments(self, name: str, content: _Content) -> tuple[Any, dict[str, Any]]:
-        manifest = {"content_settings": {"content_type": "application/json", "cache_control": "no-cache"}}
+        from azure.storage.blob import ContentSettings
+
+        manifest = {"content_settings": ContentSettings("application/json", cache_control="no-cache")}
         return content, manifest if name == MANIFEST_NAME else {}
 
 

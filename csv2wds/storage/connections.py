@@ -1,7 +1,7 @@
 """Pooled HTTP connections, set up for long jobs that make a small request for every block.
 
 urllib3 opens a connection, with its proxy and its TLS. Requests then go through `http.client`, which urllib3 would wrap
-at three times the cost. A stalled read can be broken from another thread, and no secret reaches a log or an error.
+at over twice the cost. A stalled read can be broken from another thread, and no secret reaches a log or an error.
 """
 
 import os

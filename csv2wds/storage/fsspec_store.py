@@ -82,8 +82,12 @@ class FsspecStore(Store):
             found = self._call("find", folder, detail=True, **narrowed)
         root = f"{self._root}/".lstrip("/")
         for path, details in found.items() if isinstance(found, Mapping) else ():  # adlfs gives a list for a file.
-            if path.lstrip("/").startswith(root + prefix) and not path.endswith("/"):
-                yield _entry(path.lstrip("/")[len(root) :], details)
+            if (path := self._as_named(path)).startswith(root + prefix) and not path.endswith("/"):
+                yield _entry(path[len(root) :], details)
+
+    def _as_named(self, listed_path: str) -> str:
+        """Spell a path from a listing as the URL does, with no slash in front."""
+        return listed_path.lstrip("/")
 
     def _driver_class(self, url: str) -> Any:
         return driver_class(url)
@@ -100,7 +104,7 @@ def _entry(name: str, details: Mapping[str, Any]) -> Entry:
     version = next(filter(None, map(details.get, _VERSION_KEYS)), None)
     if isinstance(version, datetime):  # A driver may give a number in its listings, and a date for one file.
         version = version.timestamp()
-    return Entry(name, details.get("size"), str(version) if version else None)
+    return Entry(name, details.get("size"), str(version).strip('"') if version else None)
 
 
 class _Stream(io.RawIOBase):

@@ -55,6 +55,10 @@ class _Repository(FsspecStore):
         self._forget_listings()
         return str(self._call("url", "_")).removesuffix("/_")
 
+    def _as_named(self, listed_path: str) -> str:
+        # Version 1 of the driver adds the default revision.
+        return listed_path if listed_path.startswith(f"{self._root}/") else listed_path.replace("@main/", "/", 1)
+
     def _forget_listings(self) -> None:
         if not self._is_fresh:
             self._is_fresh = True

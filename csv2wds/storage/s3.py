@@ -1,6 +1,6 @@
 """A prefix in an S3 bucket.
 
-Reads are signed by boto3 but sent by `HttpStore`, which is five times as fast as boto3's `get_object`. Listing and
+Reads are signed by boto3 but sent by `HttpStore`, which is many times as fast as boto3's `get_object`. Listing and
 writing go through boto3's client.
 """
 

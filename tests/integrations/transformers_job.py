@@ -108,6 +108,8 @@ def score(url, folder, **options):
 
 
 def main(folder, url, validation):
+    # For `tools/run lowest`: on several CPU ranks, older trainers load their optimizer to a device that torch refuses.
+    torch.serialization.register_package(0, lambda _: None, lambda storage, to: storage if to == "cpu:0" else None)
     found = {"whole": train(url, folder / "whole", validation=validation)}
     torch.distributed.barrier()  # Rank 0 may still be writing a checkpoint.
     found["resumed"] = train(url, folder / "resumed", folder / "whole" / "checkpoint-3", validation)

@@ -61,7 +61,7 @@ class _HubHandler(WebHandler):
         hub.asked.append(path)
         if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
-        if path in ("/api/datasets/me/data", "/api/datasets/me/data/revision/v1"):
+        if path.removeprefix("/api/datasets/me/data") in ("", "/revision/main", "/revision/v1"):
             return self.answer(200, {}, b'{"id": "me/data"}')
         for revision in ("main", "v1"):
             if path.startswith(tree := f"/api/datasets/me/data/tree/{revision}"):
