@@ -14,7 +14,7 @@ from csv2wds.types import column_type, column_types
 # The limits for one column, and for all columns of a dataset together.
 MOST_VALUES, _MOST_VALUES_IN_ALL = 100_000, 4_000_000
 MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
-_LONG_TEXT_BYTES, _ALWAYS_STORED_BYTES = 64, 1 << 16
+_LONG_TEXT_BYTES, _ALWAYS_STORED_BYTES = 64, 512 << 10
 
 
 def column_limits(schema: pa.Schema) -> Limits:
