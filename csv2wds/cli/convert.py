@@ -95,6 +95,9 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     help="Leave out rows that lack any of these.",
 )
 @click.option("--shuffle", is_flag=True, help="Shuffle all rows, through a temporary file.")
+@click.option(
+    "--sort-by", multiple=True, callback=split_names, metavar="A,B,...", help="Sort all rows, through a temporary file."
+)
 @click.option("--seed", type=int, default=0, metavar="N", help="For --shuffle and --split. Default: 0.")
 @click.option("--split", metavar="NAME=SHARE,...", help="Write DEST/NAME for each share, as in train=0.9,val=0.1.")
 @click.option("--split-by", metavar="COL", help="Keep rows with the same value of COL in the same split.")

@@ -1,8 +1,8 @@
 """`convert`: sources to shards.
 
 run.py       locks the destinations, finds the sources (inputs.py, append.py), calls the engine, and commits
-engine.py    units -> [count] -> [shuffle] -> encoded blocks -> shards, as rounds of tasks on an executor
-tasks.py     what those tasks do to rows: routing.py (filter and split), shuffle.py, and encoding
+engine.py    units -> [count] -> [reorder] -> encoded blocks -> shards, as rounds of tasks on an executor
+tasks.py     what those tasks do to rows: routing.py (filter and split), reorder.py (shuffle and sort), and encoding
 executors/   where tasks run: on this machine's threads, or on Ray
 resume.py    keeps the finished shards of a run that was stopped
 """

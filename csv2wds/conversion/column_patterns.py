@@ -1,4 +1,4 @@
-"""Turns the patterns in `--columns`, `--exclude`, `--type` and `--drop-missing` into a source's own names."""
+"""Turns the patterns in `--columns`, `--type` and the other flags that name columns into a source's own names."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from csv2wds.conversion.options import Recipe
 
 
 def has_patterns(recipe: Recipe) -> bool:
-    names = (*(recipe.csv.columns or ()), *(recipe.csv.types or ()), *recipe.drop_missing)
+    names = (*(recipe.csv.columns or ()), *(recipe.csv.types or ()), *recipe.drop_missing, *recipe.sort_by)
     return bool(recipe.csv.exclude) or any(map(patterns.is_pattern, names))
 
 
@@ -29,4 +29,6 @@ def with_names(recipe: Recipe, known: Sequence[str], key: Callable[[str], str]) 
     widest_first = sorted(given, key=lambda name: (name in exact, -len(matches[name])))
     types = {column: given[name] for name in widest_first for column in matches[name]}
     drop_missing = tuple(patterns.expand(recipe.drop_missing, known, "--drop-missing"))
-    return replace(recipe, csv=replace(csv, columns=columns, exclude=None, types=types), drop_missing=drop_missing)
+    sort_by = tuple(patterns.expand(recipe.sort_by, known, "--sort-by"))
+    csv = replace(csv, columns=columns, exclude=None, types=types)
+    return replace(recipe, csv=csv, drop_missing=drop_missing, sort_by=sort_by)

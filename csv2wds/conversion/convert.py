@@ -53,6 +53,7 @@ class _Keywords(TypedDict, total=False):
     where: str | Sequence[str] | None
     drop_missing: str | Sequence[str] | None
     shuffle: bool
+    sort_by: str | Sequence[str] | None
     seed: int
     split_by: str | None
     engine: str
@@ -111,6 +112,7 @@ def convert(
     where: str | Sequence[str] | None = None,
     drop_missing: str | Sequence[str] | None = None,
     shuffle: bool = False,
+    sort_by: str | Sequence[str] | None = None,
     seed: int = 0,
     split: str | Mapping[str, float] | None = None,
     split_by: str | None = None,
@@ -172,6 +174,7 @@ def convert(
         where: Keep the rows that meet every condition, such as "month <= 10". A missing value meets none.
         drop_missing: Leave out the rows that lack a value in any of these columns.
         shuffle: Shuffle all rows, through a temporary file.
+        sort_by: Sort all rows by these columns, through a temporary file. Rows that tie keep their order.
         seed: For `shuffle` and `split`.
         split: Write a dataset `dest/name` for each share, as in `{"train": 0.9, "val": 0.1}` or "train=0.9,val=0.1".
         split_by: Keep rows with the same value of this column in the same split.

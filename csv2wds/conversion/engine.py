@@ -20,9 +20,10 @@ from csv2wds.conversion import tasks
 from csv2wds.conversion.accounting import Ledger, OnProgress
 from csv2wds.conversion.executors.base import Executor, Reported, Task
 from csv2wds.conversion.options import Recipe
+from csv2wds.conversion.orders import ByColumns, ByRandomKey
+from csv2wds.conversion.reorder import reordered
 from csv2wds.conversion.resume import KeptShards, lineage, valid_notes
 from csv2wds.conversion.routing import Router
-from csv2wds.conversion.shuffle import shuffled
 from csv2wds.conversion.tasks import EncodedBlocks, EncodeReport, ReadReport, Rows, SplitSummary, UnitReader
 from csv2wds.errors import Error
 from csv2wds.ingest.input import Findings, Input, WrongTypeGuess
@@ -109,14 +110,14 @@ class Engine:
             )
             for split, found in notes.items()
         }
-        if not self.recipe.shuffle and not self.recipe.split:
+        if not self.recipe.reorders and not self.recipe.split:
             kept[0].skip_finished_sources()
         return kept
 
     def _readers(self, units: Sequence[Any], router: Router, ledger: Ledger) -> Iterable[Task[Rows]]:
         """Return readers of all rows that are kept, in their final order."""
         executor = self.executor
-        gather_bytes = executor.shuffle_bytes if self.recipe.shuffle else executor.report_bytes
+        gather_bytes = executor.shuffle_bytes if self.recipe.reorders else executor.report_bytes
         readers = [
             UnitReader(self.input.read, unit, number, router, self.first_row, gather_bytes, executor.read_ahead)
             for number, unit in enumerate(units)
@@ -124,10 +125,11 @@ class Engine:
         if router.needs_keys and len(readers) > 1:
             firsts = self._rows_before(list(map(Task, readers)), router, ledger)[0].tolist()
             readers = [replace(each, first_row=self.first_row + firsts[each.number]) for each in readers]
-        if not self.recipe.shuffle:
+        if not self.recipe.reorders:
             return list(map(Task, readers))
         on_report = partial(self._record, ledger)
-        return shuffled(executor, list(map(Task, readers)), router.selected, ledger.bytes_total, on_report)
+        order = ByColumns(self.recipe.sort_by) if self.recipe.sort_by else ByRandomKey()
+        return reordered(executor, list(map(Task, readers)), router.selected, order, ledger.bytes_total, on_report)
 
     def _encode_and_pack(
         self, readers: Iterable[Task[Rows]], router: Router, kept: dict[int, KeptShards], ledger: Ledger
@@ -147,9 +149,10 @@ class Engine:
                     case EncodedBlocks(split, blocks):
                         packers[split].add(blocks, handles[0])
                         packed_rows += sum(block.entry.rows for block in blocks)
-                        if self.recipe.shuffle:
+                        if self.recipe.reorders:
                             done = (ledger.bytes_total or 0) * packed_rows // max(1, ledger.rows)
-                            self.on_progress("shuffling", done, ledger.bytes_total, packed_rows)
+                            stage = "shuffling" if self.recipe.shuffle else "sorting"
+                            self.on_progress(stage, done, ledger.bytes_total, packed_rows)
                     case SplitSummary(split, totals):
                         statistics[split].add_totals(totals)
             self.input.conclude(self._all_findings())  # Units that each fit the guess can still refute it together.

@@ -27,11 +27,17 @@ class Recipe:
     seed: int = 0
     split: tuple[tuple[str, float], ...] = ()
     split_by: str | None = None
+    sort_by: tuple[str, ...] = ()
+
+    @property
+    def reorders(self) -> bool:
+        return self.shuffle or bool(self.sort_by)
 
     @property
     def tested_columns(self) -> dict[str, str]:
         """The columns that decide where a row goes, each with a flag that names it. They need not be stored."""
         flags = {each.column: "--where" for each in self.where} | dict.fromkeys(self.drop_missing, "--drop-missing")
+        flags |= dict.fromkeys(self.sort_by, "--sort-by")
         return flags if self.split_by is None else flags | {self.split_by: "--split-by"}
 
     @property
@@ -61,6 +67,7 @@ class ConvertOptions:
         where: str | Sequence[str] | None = None,
         drop_missing: str | Sequence[str] | None = None,
         shuffle: bool = False,
+        sort_by: str | Sequence[str] | None = None,
         seed: int = 0,
         split: str | Mapping[str, float] | None = None,
         split_by: str | None = None,
@@ -78,6 +85,8 @@ class ConvertOptions:
             raise UsageError("--overwrite replaces the dataset and --append adds to it. Give one of them.")
         if split_by is not None and not split:
             raise UsageError("--split-by needs --split, as in --split train=0.9,val=0.1.")
+        if shuffle and sort_by:
+            raise UsageError("--shuffle and --sort-by each decide the order of the rows. Give one of them.")
         if ray_address is not None and engine != "ray":
             raise UsageError("--ray-address needs --engine ray.")
         self.recipe = Recipe(
@@ -89,6 +98,7 @@ class ConvertOptions:
             whole_number("seed", seed, 0),
             _shares(split) if split else (),
             split_by,
+            tuple(dict.fromkeys([sort_by] if isinstance(sort_by, str) else sort_by or ())),
         )
         self.threads = usable_cores() if threads is None else whole_number("threads", threads, 1)
         self.overwrite, self.append, self.layout_given = overwrite, append, layout is not None

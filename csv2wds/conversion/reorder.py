@@ -1,8 +1,8 @@
-"""A true shuffle of any amount of data in bounded memory: a sort by each row's random key.
+"""A stable sort of any amount of data in bounded memory. A true shuffle is a sort by each row's random key.
 
-Rows are scattered into buckets by the first bits of their keys, and the executor holds the buckets on disk. Each is
-then sorted in memory. A task fills 64 buckets at most, and one that is too big to sort is scattered again, by the next
-bits. Going straight to buckets of the final size would take a number of pieces that grows with the square of the data.
+Rows are scattered into buckets that follow each other in the order, and the executor holds the buckets on disk. Each is
+then sorted in memory. A task fills about 64 buckets at most, and one that is too big to sort is scattered again. Going
+straight to buckets of the final size would take a number of pieces that grows with the square of the data.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,13 +15,15 @@ import pyarrow as pa
 
 from csv2wds import arrays
 from csv2wds.conversion.executors.base import Executor, Handle, Payload, Reported, Task
-from csv2wds.conversion.routing import KEY
+from csv2wds.conversion.orders import Order
 from csv2wds.conversion.tasks import ReadReport, ReadRows, Rows
+from csv2wds.hashing import random_keys
 from csv2wds.threads import Pool
 
 _MOST_BITS = 6
-_KEY_BITS = 64
 _GROWTH_IN_MEMORY = 8  # Rows seldom take more than so many times their stored size, even from a compressed file.
+_SAMPLED_ROWS = 1024  # With 16 for each bucket, few buckets come out at twice the size that was meant.
+_SAMPLED_PIECES = 128
 
 
 class _Piece(NamedTuple):
@@ -35,32 +37,29 @@ class _Piece(NamedTuple):
 _Bucket = list[tuple[_Piece, Handle]]
 
 
-def shuffled(
+def reordered(
     executor: Executor,
     readers: Sequence[Task[Rows]],
     schema: pa.Schema,
+    order: Order,
     stored_bytes: int | None,
     on_report: Callable[[ReadReport], None],
 ) -> Iterable[Task[Rows]]:
-    """Run all readers now, and return new ones that give the same rows in the order of their keys."""
+    """Run all readers now, and return new ones that give the same rows in this order."""
     bits = _MOST_BITS
     if stored_bytes is not None:  # Enough buckets for the data, and for the cores that so many readers keep busy.
         buckets = max(_GROWTH_IN_MEMORY * stored_bytes // executor.shuffle_bytes, len(readers) // 4)
         bits = min(max(2 * executor.distributed, buckets.bit_length()), _MOST_BITS)
-    buckets_by_number = _fill_buckets(executor, readers, 0, bits, on_report)
-    return executor.chain(_sorting_readers(executor, buckets_by_number, schema.append(KEY), bits))
+    order = order.divided(bits, None)
+    return executor.chain(_sorting_readers(executor, _fill_buckets(executor, readers, order, on_report), schema, order))
 
 
 def _fill_buckets(
-    executor: Executor,
-    readers: Iterable[Task[Rows]],
-    known_bits: int,
-    bits: int,
-    on_report: Callable[[ReadReport], None],
+    executor: Executor, readers: Iterable[Task[Rows]], order: Order, on_report: Callable[[ReadReport], None]
 ) -> dict[int, _Bucket]:
     buckets: dict[int, _Bucket] = {}
     spill = executor.spill()
-    tasks = (Task(partial(scatter, read, known_bits, bits), payloads) for read, payloads in readers)
+    tasks = (Task(partial(scatter, read, order), payloads) for read, payloads in readers)
     with closing(executor.run(tasks)) as reports:
         for (report, pieces), handles in reports:
             on_report(report)
@@ -70,45 +69,73 @@ def _fill_buckets(
 
 
 def _sorting_readers(
-    executor: Executor, buckets: dict[int, _Bucket], schema: pa.Schema, known_bits: int
+    executor: Executor, buckets: dict[int, _Bucket], schema: pa.Schema, order: Order
 ) -> Iterator[Task[Rows]]:
-    """`known_bits` is how many leading bits the keys of each bucket have in common."""
-    most_bytes = 2 * executor.shuffle_bytes
+    """`order` is the one that filled the buckets."""
     for number in sorted(buckets):
         bucket = buckets.pop(number)  # A payload is freed once no handle refers to it.
         size, rows = sum(piece.size for piece, _ in bucket), sum(piece.rows for piece, _ in bucket)
-        if size <= most_bytes or rows == 1:
-            yield Task(partial(_sort, schema), [handle for _, handle in bucket])
-            continue
-        bits = min((size // executor.shuffle_bytes).bit_length(), _MOST_BITS, _KEY_BITS - known_bits)
         readers = (Task(partial(_load, schema), handles) for handles in _grouped(bucket, executor.shuffle_bytes))
-        finer = _fill_buckets(executor, executor.chain(readers), known_bits, bits, lambda _: None)
-        bucket.clear()
-        yield from _sorting_readers(executor, finer, schema, known_bits + bits)
+        if order.all_tie(number):
+            yield from readers
+        elif size <= 2 * executor.shuffle_bytes or rows == 1:
+            yield Task(partial(_sort, schema, order), [handle for _, handle in bucket])
+        else:
+            bits = min((size // executor.shuffle_bytes).bit_length(), _MOST_BITS)
+            finer = order.divided(bits, partial(_sample, executor, bucket, schema))
+            smaller = _fill_buckets(executor, executor.chain(readers), finer, lambda _: None)
+            bucket.clear()
+            yield from _sorting_readers(executor, smaller, schema, finer)
 
 
-def _grouped(bucket: _Bucket, group_bytes: int) -> Iterable[list[Handle]]:
-    groups: dict[int, list[Handle]] = {}
-    before = 0
+def _grouped(bucket: _Bucket, group_bytes: int) -> Iterator[list[Handle]]:
+    group, size = [], 0
     for piece, handle in bucket:
-        groups.setdefault(before // group_bytes, []).append(handle)
-        before += piece.size
-    return groups.values()
+        group.append(handle)
+        size += piece.size
+        if size >= group_bytes:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _sample(executor: Executor, bucket: _Bucket, schema: pa.Schema, names: Sequence[str]) -> pa.RecordBatch:
+    """Draw rows from pieces at even steps through the bucket's bytes. Large rows are drawn in smaller numbers."""
+    ends = np.cumsum([piece.size for piece, _ in bucket])
+    chosen = np.searchsorted(ends, np.linspace(0, ends[-1], _SAMPLED_PIECES))
+    affordable = sum(piece.rows for piece, _ in bucket) * executor.shuffle_bytes // ends.item(-1)
+    each = max(1, min(_SAMPLED_ROWS, affordable) // _SAMPLED_PIECES)
+    numbers, times = np.unique(chosen, return_counts=True)
+    tasks = (
+        Task(partial(_draw, schema, names, number, count * each), [bucket[number][1]])
+        for number, count in zip(numbers.tolist(), times.tolist(), strict=True)
+    )
+    with closing(executor.run(tasks)) as reports:
+        return pa.concat_batches([keys for keys, _ in reports])
+
+
+def _draw(
+    schema: pa.Schema, names: Sequence[str], seed: int, count: int, _pool: Pool, payload: Payload
+) -> Generator[Reported[pa.RecordBatch], None, None]:
+    rows = pa.ipc.read_record_batch(pa.py_buffer(payload), schema).select(names)
+    yield arrays.pick(rows, random_keys(seed, count) % np.uint64(len(rows))), ()
 
 
 def scatter(
-    read: ReadRows, known_bits: int, bits: int, pool: Pool, *payloads: Payload
+    read: ReadRows, order: Order, pool: Pool, *payloads: Payload
 ) -> Generator[Reported[tuple[ReadReport, list[_Piece]]], None, None]:
-    """The task that divides rows by the `bits` of their keys that follow those they have in common."""
+    """The task that divides rows into the order's buckets."""
 
     def divide(item: Rows) -> Reported[tuple[ReadReport, list[_Piece]]]:
         table, report = item
         pieces, serialized = [], []
         if len(table):
             rows = arrays.contiguous(table)
-            keys = arrays.numbers(rows.column(rows.num_columns - 1))
-            buckets = (keys << np.uint64(known_bits) >> np.uint64(_KEY_BITS - bits)).astype(np.uint8)
-            rows, edges = arrays.pick(rows, np.argsort(buckets, kind="stable")), arrays.edges_of(np.bincount(buckets))
+            buckets = order.buckets(rows)
+            if buckets.any():
+                rows = arrays.pick(rows, np.argsort(buckets, kind="stable"))
+            edges = arrays.edges_of(np.bincount(buckets))
             for bucket in np.flatnonzero(np.diff(edges)).tolist():
                 piece = rows[edges.item(bucket) : edges.item(bucket + 1)]
                 serialized.append(piece.serialize())
@@ -124,8 +151,7 @@ def _load(schema: pa.Schema, _pool: Pool, *payloads: Payload) -> Generator[Rows,
     yield pa.Table.from_batches(pieces), ReadReport()
 
 
-def _sort(schema: pa.Schema, pool: Pool, *payloads: Payload) -> Generator[Rows, None, None]:
+def _sort(schema: pa.Schema, order: Order, pool: Pool, *payloads: Payload) -> Generator[Rows, None, None]:
     for table, report in _load(schema, pool, *payloads):
         rows = arrays.contiguous(table)
-        order = np.argsort(arrays.numbers(rows.column(rows.num_columns - 1)))
-        yield pa.Table.from_batches([arrays.pick(rows, order)]), report
+        yield pa.Table.from_batches([arrays.pick(rows, order.argsort(rows))]), report

@@ -47,8 +47,8 @@ class ShardNote:
 
 def lineage(recipe: Recipe, sources: Sequence[SourceRecord]) -> list[str | None]:
     """Item n is a digest of the recipe and the first n sources, or None if one of them has no version to compare."""
-    # In a shuffle, every shard depends on how many rows there are in all.
-    digests: list[str | None] = [_digest(recipe, len(sources) if recipe.shuffle else 0)]
+    # In a shuffle or a sort, every shard depends on all sources.
+    digests: list[str | None] = [_digest(recipe, len(sources) if recipe.reorders else 0)]
     for source in sources:
         known = digests[-1] and source.version is not None
         digests.append(_digest(digests[-1], source.url, source.size, source.version) if known else None)

@@ -56,23 +56,25 @@ class Router:
         for name, flag in recipe.tested_columns.items():
             if name not in schema.names:
                 raise unknown_column(name, schema.names, flag)
-        if recipe.split_by is not None and (kind := column_type(schema.field(recipe.split_by).type)).family == "list":
-            raise Error(f"--split-by: column '{escape(recipe.split_by)}' is {kind}. Choose one with a single value.")
+        keys = dict.fromkeys(recipe.sort_by if recipe.split_by is None else [*recipe.sort_by, recipe.split_by])
+        for name in keys:
+            if (kind := column_type(schema.field(name).type)).family == "list":
+                flag = recipe.tested_columns[name]
+                raise Error(f"{flag}: column '{escape(name)}' is {kind}. Choose one with a single value.")
         self.schema, self._recipe = stored_schema(schema, recipe), recipe
-        self.selected = self.schema
-        if recipe.split_by is not None and recipe.split_by not in self.schema.names:
-            self.selected = self.schema.append(schema.field(recipe.split_by))
+        self._carried = [*self.schema.names, *(name for name in keys if name not in self.schema.names)]
         self._predicates = [Predicate(each, schema) for each in recipe.where]
         self._bounds = np.cumsum([share for _, share in recipe.split])[:-1]
         self.filters = bool(recipe.where or recipe.drop_missing)
         self.needs_keys = recipe.shuffle or (len(self._bounds) > 0 and recipe.split_by is None)
+        self.selected = pa.schema([*map(schema.field, self._carried), *[KEY] * self.needs_keys])
 
     def select(self, table: pa.Table, first_row: int) -> pa.Table:
         """Return the rows that the filter keeps, with their keys if those are needed."""
         masks = [table[name].is_valid() for name in self._recipe.drop_missing]
         masks += [predicate(table) for predicate in self._predicates]
-        if table.num_columns > len(self.selected):
-            table = table.select(self.selected.names)
+        if table.column_names != self._carried:
+            table = table.select(self._carried)
         if self.needs_keys:
             keys = random_keys(derive("convert", self._recipe.seed), len(table), first_row)
             table = table.append_column(KEY, arrays.from_numpy(keys))
@@ -99,7 +101,7 @@ class Router:
             return [stored]
         if self._recipe.split_by is None:
             # The key as it is would tie a row's split to its place in the shuffle.
-            chosen = self._splits(scramble(arrays.numbers(arrays.whole(table.column(len(self.schema)))).copy()))
+            chosen = self._splits(scramble(arrays.numbers(arrays.whole(table[KEY.name])).copy()))
         else:
             chosen = self._splits(self._hashes(table[self._recipe.split_by]))
         return [stored.filter(arrays.from_numpy(chosen == split)) for split in range(len(self._bounds) + 1)]

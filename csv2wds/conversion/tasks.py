@@ -1,7 +1,7 @@
 """The tasks of a conversion, which may run in any process.
 
 Rows travel as Arrow tables. A *reader* is a task that yields them, each with a report of what was read to make it.
-Readers are not run by themselves: `count`, `encode` and the shuffle's `scatter` each wrap one, and consume its rows.
+Readers are not run by themselves: `count`, `encode` and `reorder.scatter` each wrap one, and consume its rows.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence

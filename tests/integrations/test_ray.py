@@ -213,6 +213,13 @@ def test_a_dataset_is_reshuffled_into_another_layout_as_locally(engine, dataset,
         command("verify", split.url)
 
 
+def test_rows_are_sorted_stably_as_locally(engine, tmp_path):
+    data = write_csv_files(tmp_path / "data", 20_000, files=10)
+    for split in both(data, tmp_path, sort_by="name", split="a=0.5,b=0.5").values():
+        frame = split.to_pandas()
+        assert frame.id.tolist() == frame.sort_values(["name", "id"]).id.tolist() != sorted(frame.id)
+
+
 def test_workers_killed_in_every_kind_of_task_and_a_lost_node_cost_no_row(
     engine, cluster, around_tasks, tmp_path, monkeypatch
 ):
@@ -236,7 +243,7 @@ def test_workers_killed_in_every_kind_of_task_and_a_lost_node_cost_no_row(
         stages.append(stage)
 
     around_tasks(die_once)
-    monkeypatch.setattr("csv2wds.conversion.shuffle._GROWTH_IN_MEMORY", 0)  # The first buckets are then too big.
+    monkeypatch.setattr("csv2wds.conversion.reorder._GROWTH_IN_MEMORY", 0)  # The first buckets are then too big.
     options = {"shuffle": True, "shard_size": 16_384, "block_rows": 100}
     run(data, ConvertOptions(str(tmp_path / "ray"), engine="ray", **options), lose_node)
     assert {path.name for path in deaths.iterdir()} == {

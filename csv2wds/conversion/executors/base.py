@@ -34,7 +34,7 @@ class Executor(ABC):
     distributed: bool
     # The bytes of rows or blocks that a task gathers for one report.
     report_bytes: int
-    # The bytes of rows that a shuffle holds in memory at once, in each task or thread.
+    # The bytes of rows that a shuffle or a sort holds in memory at once, in each task or thread.
     shuffle_bytes: int
     # Above 0, a task reads its unit on a thread of its own, and up to so many tables ahead.
     read_ahead = 0

@@ -77,8 +77,8 @@ class _SpillFile:
                 data = data[self._file.write(data) :]
         except OSError as error:
             raise Error(
-                f"--shuffle cannot write to {self._folder}: {error.strerror}. "
-                "Set TMPDIR to a disk with room for about twice the size of the CSV files."
+                f"--shuffle or --sort-by cannot write to {self._folder}: {error.strerror}. "
+                "Set TMPDIR to a disk with room for about twice the size of the CSV files, or four times to sort."
             ) from None
         return handle
 
