@@ -36,6 +36,17 @@ def test_the_row_check_counts_what_a_contender_drops_and_repeats(epoch):
             check(rows(batch, chosen), source)
 
 
+def test_the_row_check_sees_the_order_and_the_bounds_of_lists(tmp_path):
+    corpus = Catalog(tmp_path, shrink=1000).histories()
+    ours.prepare(corpus, tmp_path / "dataset")
+    [batch] = ours.load(Reading(corpus, str(tmp_path / "dataset"), tmp_path, options={"output": "numpy"}))(0)
+    values, offsets = batch["lists"]
+    assert check(keys_of(batch), source_keys(corpus)) == Verdict()
+    for changed in ((values[::-1], offsets), (values, np.r_[0, offsets[1] + 1, offsets[2:]])):
+        with pytest.raises(WrongRows, match="not in the source"):
+            check(keys_of({**batch, "lists": changed}), source_keys(corpus))
+
+
 def test_the_row_check_refuses_garbled_rows_from_any_contender(epoch):
     batch, source = epoch
     for name, values in batch.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 
@@ -32,6 +33,8 @@ class Corpus:
     categories: tuple[str, ...] = ()
     text: str | None = None
     narrow: bool = False  # Every loader's copy holds the numbers as float32.
+    vector: int | None = None  # Its one column of numbers holds vectors of this length.
+    lists: str | None = None  # a column of lists of integers
 
     @property
     def name(self) -> str:
@@ -39,7 +42,13 @@ class Corpus:
 
     @property
     def columns(self) -> list[str]:
-        return [*self.numbers, *self.categories, *([self.text] if self.text else [])]
+        return [*self.numbers, *self.categories, *filter(None, [self.text, self.lists])]
+
+    @property
+    def types(self) -> dict[str, str]:
+        """Those that cannot be guessed, as `--type` spells them."""
+        vectors = dict.fromkeys(self.numbers, f"float32[{self.vector}]") if self.vector else {}
+        return vectors | ({self.lists: "int64[]"} if self.lists else {})
 
     @property
     def csv(self) -> Path:
@@ -55,7 +64,12 @@ class Corpus:
 
     def tables(self) -> Iterator[pa.Table]:
         """Each file, parsed by pyarrow alone."""
-        return map(pyarrow.csv.read_csv, self.files)
+        for table in map(pyarrow.csv.read_csv, self.files):
+            for name in self.types:
+                items = pc.split_pattern(pc.utf8_trim(table[name], "[]"), ", ")
+                kind = pa.list_(pa.float32(), self.vector) if self.vector else pa.list_(pa.int64())
+                table = table.set_column(table.column_names.index(name), name, items.cast(kind))
+            yield table
 
     def stored_table(self) -> pa.Table:
         """All rows, for a loader that keeps the columns as they came."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tools.bench.corpora import Corpus
@@ -85,6 +86,40 @@ class Catalog:
 
         return self._generated(Corpus(self.folder / f"text{kilobytes}", ("label",), text="text"), rows, table)
 
+    def vectors(self) -> Corpus:
+        """Embeddings of unit length, with all the digits that a float32 needs."""
+
+        def table(rng: np.random.Generator, rows: int) -> pa.Table:
+            values = rng.normal(size=(rows, 384)).astype(np.float32)
+            values /= np.linalg.norm(values, axis=1, keepdims=True)
+            return pa.table({"id": np.arange(rows), "embedding": _cells(values.ravel(), np.full(rows, 384))})
+
+        return self._generated(Corpus(self.folder / "vectors", ("embedding",), vector=384), 60_000, table)
+
+    def histories(self, *, long: bool = False) -> Corpus:
+        """A label, and ids that follow Zipf's law: 50 a row on average or, if `long`, from 1 to 100,000."""
+
+        def table(rng: np.random.Generator, rows: int) -> pa.Table:
+            lengths = rng.permutation(np.geomspace(1, 100_000, rows)) if long else rng.integers(1, 100, rows)
+            lengths = lengths.astype(np.int64)
+            ids = (1_000_000 ** rng.random(lengths.sum())).astype(np.int64) * 7919 % 1_000_003
+            return pa.table({"label": rng.integers(0, 10, rows), "history": _cells(ids, lengths)})
+
+        corpus = Corpus(self.folder / ("long-histories" if long else "histories"), ("label",), lists="history")
+        return self._generated(corpus, 8_000 if long else 600_000, table)
+
+    def users(self) -> Corpus:
+        """Five million ids in hexadecimal, each in two rows, and in no order."""
+        rows = 10_000_000 // self.shrink
+
+        def write(folder: Path) -> None:
+            rng = np.random.default_rng(0)
+            digits = ((rng.permutation(rows) // 2).astype(np.uint32) * np.uint32(0x9E3779B1)).tobytes().hex()
+            users = pc.binary_join_element_wise("u", pa.array(np.frombuffer(digits.encode(), "S8")).cast("string"), "")
+            pyarrow.csv.write_csv(pa.table({"label": rng.integers(0, 10, rows), "user": users}), folder / "part-0.csv")
+
+        return Corpus(self.folder / "users", ("label",), ("user",)).written(write)
+
     def sorted_labels(self) -> Corpus:
         def write(folder: Path) -> None:
             rng, rows = np.random.default_rng(0), 3_000_000 // self.shrink
@@ -95,12 +130,18 @@ class Catalog:
 
     def _generated(self, corpus: Corpus, rows: int, table: Callable[[np.random.Generator, int], pa.Table]) -> Corpus:
         def write(folder: Path) -> None:
-            options = pyarrow.csv.WriteOptions(quoting_style="needed" if corpus.text else "none")
+            options = pyarrow.csv.WriteOptions(quoting_style="needed" if corpus.text or corpus.types else "none")
             for part in range(4):
                 made = table(np.random.default_rng(part), rows // self.shrink // 4)
                 pyarrow.csv.write_csv(made, folder / f"part-{part}.csv", options)
 
         return corpus.written(write)
+
+
+def _cells(items: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    """Lists, as Python prints them."""
+    lists = pa.ListArray.from_arrays(np.r_[0, np.cumsum(lengths)], pa.array(items).cast(pa.string()))
+    return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
 
 
 def _names(prefix: str, count: int) -> tuple[str, ...]:

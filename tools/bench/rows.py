@@ -1,6 +1,7 @@
 """What every contender must deliver, and the check that it did.
 
-A batch is a dict: `numbers`, a float32 matrix; `codes`, an int64 matrix of hashed categories; and `text`, a list.
+A batch is a dict: `numbers`, a float32 matrix; `codes`, an int64 matrix of hashed categories; `text`, a list; and
+`lists`, a pair of values and offsets.
 Each row is reduced to one 64-bit key, so that an epoch can be compared with its source in any order.
 """
 
@@ -35,8 +36,12 @@ class Verdict:
 
 def batch_of(table: pa.Table, corpus: Corpus) -> Batch:
     """A whole table as one batch."""
+    if corpus.vector:
+        return {"numbers": matrix_of(table[corpus.numbers[0]])}
     numbers = [table[name].cast(pa.float64()).to_numpy().astype(np.float32) for name in corpus.numbers]
     batch: Batch = {"numbers": np.stack(numbers, axis=1)}
+    if corpus.lists:
+        batch["lists"] = pair_of(table[corpus.lists].combine_chunks())
     if corpus.categories:
         batch["codes"] = np.stack([codes_of(table[name]) for name in corpus.categories], axis=1)
     if corpus.text:
@@ -44,14 +49,25 @@ def batch_of(table: pa.Table, corpus: Corpus) -> Batch:
     return batch
 
 
+def matrix_of(vectors: pa.ChunkedArray) -> NDArray[Any]:
+    return vectors.combine_chunks().flatten().to_numpy().reshape(len(vectors), -1)
+
+
+def pair_of(lists: pa.ListArray) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    offsets = lists.offsets.to_numpy().astype(np.int64)
+    return lists.flatten().to_numpy(), offsets - offsets[0]
+
+
 def vectors_of(corpus: Corpus) -> pa.Table:
     """The corpus with each row's numbers, and its codes, as one ready-made vector."""
-    return pa.table(
-        {
-            name: values if name == "text" else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-            for name, values in batch_of(pa.concat_tables(corpus.tables()), corpus).items()
-        }
-    )
+
+    def column(name: str, values: Any) -> Any:
+        if name == "lists":
+            return pa.ListArray.from_arrays(*reversed(values))
+        return values if name == "text" else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+
+    batch = batch_of(pa.concat_tables(corpus.tables()), corpus)
+    return pa.table({name: column(name, values) for name, values in batch.items()})
 
 
 def codes_of(column: pa.ChunkedArray) -> NDArray[np.int64]:
@@ -77,6 +93,11 @@ def keys_of(batch: Batch) -> Keys:
         keys += codes @ _weights(2, codes.shape[1])
     if "text" in batch:
         keys += np.array([xxhash.xxh3_64_intdigest(text.encode()) for text in batch["text"]], np.uint64)
+    if "lists" in batch:
+        values, offsets = map(np.asarray, batch["lists"])
+        places = np.arange(len(values)) - np.repeat(offsets[:-1], np.diff(offsets))
+        sums = np.cumsum(scramble((values + (places << 40)).view(np.uint64)))
+        keys += np.diff(np.r_[np.uint64(0), sums][offsets])
     return scramble(keys)
 
 

@@ -63,13 +63,16 @@ PYARROW_LOOP = Contender("pyarrow loop", "loops", "with_pyarrow")
 MOSAIC = Contender("MosaicML Streaming", "mosaic", "load", subset=12_000, exact=False, stores=("disk", "S3"))
 WEBDATASET = Contender("webdataset", "stock", "load", subset=12_000)
 WEBDATASET_JSON = Contender("webdataset, JSON rows", "stock_json", "load", subset=30_000)
+VORTEX_LOOP = Contender("Vortex loop", "vortex_loop", "load")
+HUGGING_FACE_STREAM = Contender("Hugging Face datasets", "huggingface", "load")
+LANCE = Contender("LanceDB permutation", "lance", "load", stores=("disk",))
 LOADERS = (
     OURS,
     PYARROW_LOOP,
-    Contender("Vortex loop", "vortex_loop", "load"),
+    VORTEX_LOOP,
     Contender("pandas loop", "loops", "with_pandas"),
-    Contender("Hugging Face datasets", "huggingface", "load"),
-    Contender("LanceDB permutation", "lance", "load", stores=("disk",)),
+    HUGGING_FACE_STREAM,
+    LANCE,
     Contender("litData", "lightning", "load", subset=50_000, exact=False, stores=("disk", "S3")),
     MOSAIC,
     WEBDATASET,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import datasets
 import pyarrow as pa
@@ -10,7 +11,7 @@ import torch
 
 from tools.bench.contenders import Epochs, Reading, cores
 from tools.bench.corpora import Corpus
-from tools.bench.rows import Batch, batch_of, vectors_of
+from tools.bench.rows import Batch, batch_of, pair_of, vectors_of
 
 
 def prepare(corpus: Corpus, dest: Path) -> None:
@@ -36,7 +37,9 @@ def load(reading: Reading) -> Epochs:
     return epoch
 
 
-def _values(column: pa.ChunkedArray) -> torch.Tensor | list[str]:
+def _values(column: pa.ChunkedArray) -> Any:
+    if pa.types.is_list(column.type):
+        return tuple(map(torch.from_numpy, pair_of(column.combine_chunks())))
     if not pa.types.is_fixed_size_list(column.type):
         return column.to_pylist()
     return torch.from_numpy(column.combine_chunks().flatten().to_numpy().reshape(len(column), -1))

@@ -11,7 +11,7 @@ from lancedb.permutation import Permutation, permutation_builder
 
 from tools.bench.contenders import Epochs, Reading
 from tools.bench.corpora import Corpus
-from tools.bench.rows import Batch, vectors_of
+from tools.bench.rows import Batch, pair_of, vectors_of
 
 _CLUMP_ROWS = 256  # It shuffles runs of so many rows, as litData does, which is faster than single rows.
 _READ_BYTES = 16 << 20  # Large reads, cut into batches afterwards, are several times as fast as a read for each batch.
@@ -20,7 +20,7 @@ _READ_BYTES = 16 << 20  # Large reads, cut into batches afterwards, are several 
 def prepare(corpus: Corpus, dest: Path) -> None:
     """LanceDB refuses a vector of floats that holds NaN, so the floats are stored as their bits."""
     table = vectors_of(corpus)
-    bits = table["numbers"].combine_chunks().view(pa.list_(pa.int32(), len(corpus.numbers)))
+    bits = table["numbers"].combine_chunks().view(pa.list_(pa.int32(), corpus.vector or len(corpus.numbers)))
     table = table.set_column(0, "numbers", bits)
     lancedb.connect(dest).create_table("rows", table, schema=table.schema)
 
@@ -39,12 +39,15 @@ def load(reading: Reading) -> Epochs:
             values = {name: _values(rows[name]) for name in rows.schema.names}
             values["numbers"] = values["numbers"].view(torch.float32)
             for start in range(0, len(rows), size):
-                yield {name: each[start : start + size] for name, each in values.items()}
+                batch = {name: each[start : start + size] for name, each in values.items()}
+                if "lists" in batch:
+                    batch["lists"] = tuple(map(torch.from_numpy, pair_of(batch["lists"])))
+                yield batch
 
     return epoch
 
 
-def _values(column: pa.Array) -> torch.Tensor | list[str]:
+def _values(column: pa.Array) -> torch.Tensor | list[str] | pa.Array:
     if not pa.types.is_fixed_size_list(column.type):
-        return column.to_pylist()
+        return column if pa.types.is_list(column.type) else column.to_pylist()
     return torch.from_numpy(column.flatten().to_numpy().reshape(len(column), -1))

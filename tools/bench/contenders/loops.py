@@ -14,7 +14,7 @@ import urllib3
 
 from tools.bench.contenders import Epochs, Reading
 from tools.bench.corpora import Corpus
-from tools.bench.rows import Batch, codes_of
+from tools.bench.rows import Batch, codes_of, matrix_of, pair_of
 
 _FILES = ("part-0.parquet", "part-1.parquet")  # one for each of two ranks
 
@@ -23,7 +23,9 @@ def prepare(corpus: Corpus, dest: Path) -> None:
     table = corpus.stored_table()
     middle = len(table) // 2
     for name, half in zip(_FILES, (table[:middle], table[middle:]), strict=True):
-        pq.write_table(half, dest / name)
+        # Dictionaries and compression gain nothing on embeddings, and slow their reading.
+        plain = {"use_dictionary": False, "compression": "none"} if corpus.vector else {}
+        pq.write_table(half, dest / name, **plain)
 
 
 def with_pyarrow(reading: Reading) -> Epochs:
@@ -59,7 +61,9 @@ def _read(corpus: Corpus, files: list[Any]) -> dict[str, np.ndarray]:
     return arrays_of(pa.concat_tables(tables), corpus)
 
 
-def arrays_of(table: pa.Table, corpus: Corpus) -> dict[str, np.ndarray]:
+def arrays_of(table: pa.Table, corpus: Corpus) -> dict[str, Any]:
+    if corpus.vector:
+        return {"numbers": matrix_of(table[corpus.numbers[0]])}
     numbers, start = np.empty((len(table), len(corpus.numbers)), np.float32), 0
     # A run of rows at a time, so that turning columns into rows stays in the processor's cache.
     for run in table.select(corpus.numbers).to_batches(max(2048, (1 << 17) // len(corpus.numbers))):
@@ -70,6 +74,8 @@ def arrays_of(table: pa.Table, corpus: Corpus) -> dict[str, np.ndarray]:
         arrays["codes"] = np.stack([codes_of(table[name]) for name in corpus.categories], axis=1)
     if corpus.text:
         arrays["text"] = table[corpus.text].to_numpy()
+    if corpus.lists:
+        arrays["lists"] = table[corpus.lists].combine_chunks()
     return arrays
 
 
@@ -77,10 +83,13 @@ def shuffled(arrays: dict[str, np.ndarray], reading: Reading, epoch: int) -> Ite
     order = np.random.default_rng(epoch).permutation(len(arrays["numbers"]))
     for start in range(0, len(order), reading.batch_size):
         rows = order[start : start + reading.batch_size]
-        yield {
-            name: array.take(rows).tolist() if name == "text" else torch.from_numpy(array.take(rows, axis=0))
-            for name, array in arrays.items()
-        }
+        yield {name: _taken(name, array, rows) for name, array in arrays.items()}
+
+
+def _taken(name: str, array: Any, rows: np.ndarray) -> Any:
+    if name == "lists":
+        return tuple(map(torch.from_numpy, pair_of(array.take(rows))))
+    return array.take(rows).tolist() if name == "text" else torch.from_numpy(array.take(rows, axis=0))
 
 
 def files_of(reading: Reading, names: tuple[str, ...] = _FILES) -> Callable[[], list[Any]]:

@@ -13,7 +13,7 @@ from tools.bench.rows import Batch, batch_of
 
 
 def plain(corpus: Corpus, dest: Path, **options: Any) -> None:
-    convert(corpus.csv, dest, **options)
+    convert(corpus.csv, dest, types=corpus.types, **options)
 
 
 def without_statistics(corpus: Corpus, dest: Path) -> None:

@@ -14,12 +14,16 @@ warnings.filterwarnings("ignore", "In columns, .* will hold NaN")  # Every conte
 
 
 def prepare(corpus: Corpus, dest: Path, **options: Any) -> None:
-    convert(corpus.csv, dest, types=dict.fromkeys(corpus.numbers, "float32") if corpus.narrow else None, **options)
+    convert(
+        corpus.csv, dest, types=dict.fromkeys(corpus.numbers, "float32") if corpus.narrow else corpus.types, **options
+    )
 
 
 def loader_for(reading: Reading, **more: Any) -> Loader:
     corpus = reading.corpus
-    columns: dict[str, Any] = {"numbers": list(corpus.numbers)}
+    columns: dict[str, Any] = {"numbers": corpus.numbers[0] if corpus.vector else list(corpus.numbers)}
+    if corpus.lists:
+        columns["lists"] = corpus.lists
     if corpus.categories:
         columns["codes"] = Categorical(corpus.categories, hash_buckets=BUCKETS)
     if corpus.text:

@@ -35,6 +35,7 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
         "delivery": (tables.delivery, "load"),
         "convert": (tables.convert, "convert"),
         "options": (tables.options, "options"),
+        "lists": targets("lists"),
         "soak": targets("soak"),
         "scale": (tables.scale, "scale"),
         "scale targets": targets("scale"),

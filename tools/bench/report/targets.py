@@ -69,6 +69,23 @@ def _convert(figures: Figures) -> Iterator[Target]:
             yield Target.at_most("size of the flights' shards ÷ the CSV", 0.25, ours["written"] / ours["bytes"])
 
 
+def _lists(figures: Figures) -> Iterator[Target]:
+    for claim, race in (
+        ("load vectors of 384 floats", figures["vectors"]),
+        ("load histories of about 50 ids", figures["histories"]),
+        ("convert CSV with such vectors", figures["convert"]),
+    ):
+        rates = _rates(race)
+        ours, fastest = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
+        yield Target.at_least(f"{claim} ÷ the fastest peer ({fastest})", 1.5, ours / rates[fastest])
+    rates = _rates(figures["users"])
+    yield Target.at_least(
+        "load ids with a vocabulary of 5 million ÷ hashed", 0.5, rates["vocabulary"] / rates["hashed"]
+    )
+    for job, peak in figures["peaks"].items():
+        yield Target.at_most(f"{job}: memory on lists of up to 100,000 items", _MOST_MEGABYTES, peak / 1e6, " MB")
+
+
 def _kernels(figures: Figures) -> Iterator[Target]:
     for job in ("load", "convert"):
         rates = _rates(figures[job])
@@ -136,6 +153,7 @@ def _soak(figures: Figures) -> Iterator[Target]:
 _BY_SUITE = {
     "load": _load,
     "convert": _convert,
+    "lists": _lists,
     "options": _options,
     "kernels": _kernels,
     "scale": _scale,

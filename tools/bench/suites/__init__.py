@@ -3,6 +3,7 @@
 SUITES = {
     "load": "against the peers: four corpora, three stores, one and two ranks",
     "convert": "against the peers: four corpora",
+    "lists": "against the peers: vectors and histories. Also a vocabulary of 5 million, and very long lists",
     "options": "what each option costs, the shuffle's quality, and the command's imports",
     "kernels": "the portable path beside 0.1.0, and the share of a conversion that holds the GIL",
     "scale": "ten times the data, latency, many files, wide and long rows",

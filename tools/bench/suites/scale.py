@@ -29,7 +29,7 @@ def run(bench: Bench) -> Figures:
         served = {"0 ms": _at(loads["large"], prompt), "30 ms": _at(loads["large"], late)}
         loaded = bench.race_loads("Load", loads | served)
     bare = bare_torch_peak()
-    peaks = {name: _loading_peak(bench.load(OURS, each)) - bare for name, each in (flights | shapes).items()}
+    peaks = {name: loading_peak(bench.load(OURS, each)) - bare for name, each in (flights | shapes).items()}
     print("The loader's peak above bare torch, in MB:", {name: peak // 10**6 for name, peak in peaks.items()})
     return {"convert": converted, "load": loaded, "loader peak": peaks, "first batch": _first_batches(bench, loads)}
 
@@ -43,7 +43,7 @@ def _at(load: Load, url: str) -> Load:
     return replace(load, reading=replace(load.reading, url=url))
 
 
-def _loading_peak(load: Load) -> int:
+def loading_peak(load: Load) -> int:
     with Interpreter(OURS.module) as process:
         rows, peak = process.start(trials.loading_peak, OURS, load.reading).next()
     if rows != len(source_keys(load.reading.corpus)):
