@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator  # type: ignore[import-untyped]
-from accelerate.utils import gather_object, recursively_apply  # type: ignore[import-untyped]
+from accelerate.utils import gather_object, honor_type, recursively_apply  # type: ignore[import-untyped]
 
 from csv2wds.errors import Error, UsageError, true_or_false
 from csv2wds.loader.adapter import LoaderAdapter, state_of
 from csv2wds.loader.loader import Loader
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.plan.lanes import BatchCounts
+from csv2wds.ragged import Ragged
 
 __all__ = ["prepare"]
 
@@ -130,15 +131,27 @@ class _MetricsGather:
         if isinstance(input_data, Mapping) and not _only_tensors(input_data):
             # Gathered as one object, a batch with text would give only its keys.
             return {name: self(value) for name, value in input_data.items()}
-        if use_gather_object or not _only_tensors(input_data):
+        if not isinstance(input_data, Ragged) and (use_gather_object or not _only_tensors(input_data)):
             by_row = isinstance(input_data, list | np.ndarray | torch.Tensor)
             return gather_object(step.without_repeats(input_data) if by_row else input_data)
-        return recursively_apply(lambda tensor: self._tensor(tensor, step), input_data)
+        return self._tensors(input_data, step)
 
-    def _tensor(self, tensor: torch.Tensor, step: _CurrentBatch) -> Any:
-        if not tensor.ndim:
-            return self.accelerator.gather(tensor)
-        tensor = step.without_repeats(tensor)
+    def _tensors(self, data: Any, step: _CurrentBatch) -> Any:
+        if isinstance(data, Ragged):
+            values, offsets = (torch.as_tensor(each, device=self.accelerator.device) for each in data)
+            lengths, rows = offsets.diff(), torch.arange(len(offsets) - 1, device=offsets.device)
+            kept = torch.isin(rows, step.without_repeats(rows))
+            ends = self._joined(lengths[kept]).cumsum(0)
+            return Ragged(self._joined(values[kept.repeat_interleave(lengths)]), torch.cat([ends.new_zeros(1), ends]))
+        if isinstance(data, list | tuple):
+            return honor_type(data, (self._tensors(each, step) for each in data))
+        if isinstance(data, Mapping):
+            rebuild: Callable[..., Any] = type(data)
+            return rebuild({name: self._tensors(each, step) for name, each in data.items()})
+        return self._joined(step.without_repeats(data)) if data.ndim else self.accelerator.gather(data)
+
+    def _joined(self, tensor: torch.Tensor) -> Any:
+        """Concatenate the tensors of all ranks, which may differ in length."""
         if self.accelerator.num_processes == 1:
             return tensor
         lengths = self.accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()

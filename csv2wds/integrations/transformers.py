@@ -24,6 +24,7 @@ from csv2wds.loader.adapter import state_of
 from csv2wds.loader.loader import Loader
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.select import EpochPlan
+from csv2wds.ragged import Ragged
 
 __all__ = ["Trainer"]
 
@@ -121,6 +122,10 @@ class Trainer(transformers.Trainer):
             self._last_update = self.state.global_step, self._loader.state_dict()
         return super().get_batch_samples(*args, **kwargs)
 
+    def _prepare_input(self, data: Any) -> Any:
+        prepare = super()._prepare_input  # It cannot rebuild a named tuple.
+        return Ragged(*map(prepare, data)) if isinstance(data, Ragged) else prepare(data)
+
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._loader is not None and self.args.should_save:
             step = self.state.global_step
@@ -196,7 +201,8 @@ class _Evaluation:
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> tuple[None, Any, Any]:
         gather, device = self._trainer.accelerator.gather_for_metrics, self._trainer.args.device
-        rows = find_batch_size(inputs)  # type: ignore[no-untyped-call]
+        by_row = [value.offsets[1:] if isinstance(value, Ragged) else value for value in inputs.values()]
+        rows = find_batch_size(by_row)  # type: ignore[no-untyped-call]
         labels = self._labels_in(inputs) if inputs.get("labels") is not None else rows
         loss, logits, targets = self._predict(model, inputs, *args, **kwargs)
         workers = self._plan.schedule.settings.workers

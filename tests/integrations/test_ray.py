@@ -220,6 +220,15 @@ def test_rows_are_sorted_stably_as_locally(engine, tmp_path):
         assert frame.id.tolist() == frame.sort_values(["name", "id"]).id.tolist() != sorted(frame.id)
 
 
+def test_lists_and_vectors_are_read_shuffled_and_counted_as_locally(engine, tmp_path):
+    rows = (f'{n},"[{n}, 0.5]",{"|".join(map(str, range(n % 5)))},a|b{n % 3}\n' for n in range(20_000))
+    (tmp_path / "lists.csv").write_text("id,vector,history,tags\n" + "".join(rows))
+    types = {"vector": "float32[2]", "history": "int64[]", "tags": "string[]"}
+    (dataset,) = both(tmp_path / "lists.csv", tmp_path, types=types, shuffle=True, split="all=1").values()
+    assert dataset.stats["tags"].values == {"a": 20_000, "b0": 6667, "b1": 6667, "b2": 6666}
+    assert dataset.stats["history"].max_length == 4
+
+
 def test_workers_killed_in_every_kind_of_task_and_a_lost_node_cost_no_row(
     engine, cluster, around_tasks, tmp_path, monkeypatch
 ):
