@@ -1,5 +1,6 @@
 """csv2wds's convert. It has a module of its own because, like the command, it runs without torch."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,11 @@ from tools.bench.rows import Batch, batch_of
 
 def plain(corpus: Corpus, dest: Path, **options: Any) -> None:
     convert(corpus.csv, dest, types=corpus.types, **options)
+
+
+def on_cores(corpus: Corpus, dest: Path, count: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    convert(corpus.csv, dest)
 
 
 def without_statistics(corpus: Corpus, dest: Path) -> None:

@@ -95,6 +95,13 @@ def _kernels(figures: Figures) -> Iterator[Target]:
     )
 
 
+def _cores(figures: Figures) -> Iterator[Target]:
+    for corpus, race in figures.items():
+        if "16" in (rates := _rates(race)):
+            claim = f"convert {corpus} on 16 cores ({rates['16'] / 1e6:,.0f} MB/s) ÷ on 2"
+            yield Target.at_least(claim, 5, rates["16"] / rates["2"])
+
+
 def _options(figures: Figures) -> Iterator[Target]:
     load, convert = _rates(figures["load"]), _rates(figures["convert"])
     yield Target.at_least("load ÷ stock webdataset with JSON rows", 100, load["defaults"] / load["JSON rows"])
@@ -156,6 +163,7 @@ _BY_SUITE = {
     "lists": _lists,
     "options": _options,
     "kernels": _kernels,
+    "cores": _cores,
     "scale": _scale,
     "cluster": _cluster,
     "soak": _soak,
@@ -168,7 +176,7 @@ def targets(results: Mapping[str, Figures]) -> list[Target]:
 
 def targets_table(results: Mapping[str, Figures]) -> str:
     rows = [(each.claim, each.goal, each.measured, "met" if each.met else "**missed**") for each in targets(results)]
-    return table(("", "target", "measured", ""), rows)
+    return table(("", "target", "measured", ""), rows) if rows else ""
 
 
 def print_targets(results: Mapping[str, Figures]) -> None:

@@ -6,6 +6,7 @@ SUITES = {
     "lists": "against the peers: vectors and histories. Also a vocabulary of 5 million, and very long lists",
     "options": "what each option costs, the shuffle's quality, and the command's imports",
     "kernels": "the portable path beside 0.1.0, and the share of a conversion that holds the GIL",
+    "cores": "converting on 2 to 16 cores, if the machine has them",
     "scale": "ten times the data, latency, many files, wide and long rows",
     "cluster": "a job of 1,024 ranks, and what the store sees",
     "soak": "50 epochs with one request in ten failing",
