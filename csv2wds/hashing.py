@@ -60,7 +60,7 @@ def permutation(seed: int, count: int, out: NDArray[np.int64] | None = None) -> 
 def hash_values(column: pa.Array | pa.ChunkedArray, seed: int = 0) -> Keys:
     """Hash each value's text, so that 12 and "12" agree. A missing value hashes as the empty string."""
     text = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    text = text if text.type == pa.string() else text.cast(pa.string())
+    text = text.view(pa.string()) if text.type in (pa.string(), pa.binary()) else text.cast(pa.string())
     text = text.fill_null("") if text.null_count else text
     offsets, data = text_offsets(text), text_data(text)
     if kernels.COMPILED:

@@ -14,7 +14,7 @@ def text_columns(table: pa.Table) -> list[list[str]]:
     """Return each column of a small table as its name and then its cells. A missing value is empty."""
     columns = []
     for name, kind, column in zip(table.column_names, column_types(table.schema), table.columns, strict=True):
-        cells = kind.format(column.combine_chunks()).to_pylist()
+        cells = kind.show(column.combine_chunks()).to_pylist()
         columns.append([escape(cell or "", CELL_CHARACTERS) for cell in (name, *cells)])
     return columns
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from csv2wds import kernels
 from csv2wds.arrays import Ints, take_rows
 from csv2wds.errors import Error, UsageError, escape, format_names
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
@@ -32,7 +33,7 @@ class SampleArrays(NamedTuple):
 
     dense: list[Array]  # A matrix for each dense entry, and then a vector for each metadata entry.
     table: pa.RecordBatch | pa.Table | None
-    lists: Sequence[list[str | None]] = ()  # In place of the table, the values of `BatchBuilder.text_lists`.
+    lists: Sequence[list[Any]] = ()  # In place of the table, the values of `BatchBuilder.text_lists`.
     ragged: Sequence[Ragged] = ()  # for each of `BatchBuilder.list_specs`
 
     @property
@@ -93,8 +94,8 @@ class BatchBuilder:
             name: entry.column for name, entry in plain.items() if output in TABLE_OUTPUTS or entry.dtype is None
         }
         self._table_columns = list(dict.fromkeys([*self._in_table.values(), *(field.name for field in keep)]))
-        # If the table would only be turned into lists of strings, these are the columns of those lists.
-        only_text = all(schema.field(column).type == pa.string() for column in self._in_table.values())
+        # If the table would only be turned into lists of strings or bytes, these are the columns of those lists.
+        only_text = all(schema.field(column).type in (pa.string(), pa.binary()) for column in self._in_table.values())
         self.text_lists = (
             list(self._in_table.values()) if only_text and output not in TABLE_OUTPUTS and not keep else []
         )
@@ -125,6 +126,9 @@ class BatchBuilder:
             *(name for spec in every if not isinstance(spec, CodeSpec) for name in spec.columns),
         }
         self.only_looked_up = sorted(looked_up - as_stored)  # These can be decoded as dictionaries.
+        # So can these, whose values then stay in the bytes of their block until a batch takes them.
+        files = {name for name in self.text_lists if schema.field(name).type == pa.binary()}
+        self.in_place = sorted(files - looked_up) if kernels.COMPILED else []
         as_floats = {name for spec in every if spec.dtype.startswith("float") for name in spec.columns}
         as_integers = {name for spec in every if not spec.dtype.startswith("float") for name in spec.columns}
         self._only_floats = as_floats - as_integers - {*self._table_columns, *(each.column for each in plain.values())}
@@ -260,7 +264,7 @@ class BatchBuilder:
     def _cast_to_fitted(self, column: pa.Array, field: pa.Field) -> pa.Array:
         """Give a column the type that was fitted: another dataset, or a DataFrame, may have it in another."""
         if column.type == field.type or (
-            field.name in self.only_looked_up and column.type == pa.dictionary(pa.int32(), field.type)
+            field.name in self.only_looked_up + self.in_place and column.type == pa.dictionary(pa.int32(), field.type)
         ):
             return column
         fitted, given = column_type(field.type), storable_type(column.type)

@@ -47,7 +47,7 @@ class _SavedCodes:
 
 def dump(entries: Mapping[str, Entry], schema: pa.Schema) -> str:
     saved = {name: _save_entry(entry) for name, entry in entries.items()}
-    is_new = any(kind.family == "list" for kind in column_types(schema)) or any(
+    is_new = any(kind.family in ("list", "bytes") for kind in column_types(schema)) or any(
         not fields.keys() <= _FIELDS_OF_VERSION_1.get(kind, set())
         or (kind == "numeric" and fields["dtype"] in INTEGER_TYPES)
         for entry in saved.values()

@@ -71,8 +71,8 @@ class FileInput(Input):
         columns = ColumnSelection.choose(files, options, None if schema is None else schema.names, union=union)
         fixed = _stored_types(schema, spellings) if schema else {}
         _add_requested_types(fixed, columns.names, files, options)
-        of_lists = parquet.list_types(chunks)
-        for column, type in zip(match_columns(list(of_lists), columns.names), of_lists.values(), strict=True):
+        own_types = parquet.own_types(chunks)
+        for column, type in zip(match_columns(list(own_types), columns.names), own_types.values(), strict=True):
             if column is not None:
                 fixed.setdefault(column, FixedType(type, requested=False))
         self._parser = ChunkParser(options, columns, infer_schema(columns.names, Evidence(), fixed, options))

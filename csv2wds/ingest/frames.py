@@ -13,6 +13,7 @@ from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.input import Input, SourceRows
 from csv2wds.types import (
     ANY_TIMESTAMP,
+    BYTES,
     FLOAT64,
     INT64,
     ColumnType,
@@ -208,8 +209,8 @@ def cast_column(
 
 
 def _cells_in_a_row(column: Any, field: pa.Field) -> int:
-    """Estimate how many values a row has in a column, which for lists is more than one."""
-    if not field.type.num_fields:
+    """Estimate how many values a row has in a column, which for lists and bytes is more than one."""
+    if not field.type.num_fields and field.type != BYTES.arrow:
         return 1
     first = _to_arrow(_slice(column, 0, _ROWS_SAMPLED), field.name, "A DataFrame")
     return 1 + int(first.nbytes) // 8 // max(1, len(first))
@@ -239,7 +240,7 @@ def _schema_of(columns: dict[str, Any], label: str) -> pa.Schema:
         if (stored := storable_type(arrow)) is None:
             raise Error(
                 f"{label}, column '{escape(name)}' is of type {arrow}. A dataset holds numbers, booleans, text, "
-                "dates, timestamps and flat lists of them: convert the column, or leave it out with columns=."
+                "bytes, dates, timestamps and flat lists of them: convert the column, or leave it out with columns=."
             )
         fields.append((name, stored.arrow))
     return pa.schema(fields)

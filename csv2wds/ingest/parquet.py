@@ -19,7 +19,7 @@ from csv2wds.ingest.discovery import SourceFile
 from csv2wds.ingest.lists import item_trait
 from csv2wds.ingest.rows import Cells, Chunk, cell_text
 from csv2wds.kernels.parse import DAY_SECONDS, NANOSECOND_REACH, narrowed, widest
-from csv2wds.types import BOOL, DATE, FLOAT64, INT64, ColumnType, ListType, storable_type, timestamp_type
+from csv2wds.types import BOOL, BYTES, DATE, FLOAT64, INT64, ColumnType, ListType, storable_type, timestamp_type
 
 _MOST_ROWS = 1 << 16
 _READ_SETTINGS = {"buffer_size": 1 << 18, "pre_buffer": False}
@@ -126,6 +126,12 @@ def read_cells(chunk: Chunk, positions: Mapping[int, int], inferred: InferredSch
     cells = Cells([chunk], records.num_rows, columns, lambda: np.arange(records.num_rows), row_text)
     for column, position in positions.items():
         values, given = records.column(position), inferred.fixed.get(column)
+        is_bytes, should_be_bytes = storable_type(values.type) is BYTES, bool(given and given.type is BYTES)
+        if is_bytes != should_be_bytes and not (given and given.requested) and values.null_count < len(values):
+            raise Error(
+                f"{chunk.file}: column {format_names([records.schema.names[position]])} holds bytes in some files, and "
+                "other values in others. Give it one type in all of them, or leave it out with --exclude."
+            )
         if given and given.reads_itself and (own := storable_type(values.type)):
             columns[column] = own.adopt(values)
             continue
@@ -153,11 +159,12 @@ def read_cells(chunk: Chunk, positions: Mapping[int, int], inferred: InferredSch
     return cells
 
 
-def list_types(chunks: Sequence[Chunk]) -> dict[str, ColumnType]:
-    """Return the columns of lists on whose type these chunks agree. Unlike other columns, they keep it as it is."""
+def own_types(chunks: Sequence[Chunk]) -> dict[str, ColumnType]:
+    """Return the columns of lists or bytes on whose type these chunks agree. Unlike others, they keep it as it is."""
     found: dict[str, set[ColumnType]] = {}
     for field in (field for chunk in chunks if isinstance(chunk.data, pa.RecordBatch) for field in chunk.data.schema):
-        if isinstance(kind := storable_type(field.type), ListType) and not pa.types.is_null(field.type.value_type):
+        kind = storable_type(field.type)
+        if kind is BYTES or (isinstance(kind, ListType) and not pa.types.is_null(field.type.value_type)):
             found.setdefault(field.name, set()).add(kind)
     return {name: kinds.pop() for name, kinds in found.items() if len(kinds) == 1}
 
@@ -173,7 +180,7 @@ def _check_fields(fields: Sequence[pa.Field], file: str) -> None:
             what = "nested" if pa.types.is_nested(type) else "of a type that cannot be stored"
             raise Error(
                 f"{file}: column {format_names([field.name])} is {what} ({escape(str(type), 80)}). Only numbers, "
-                "booleans, text, times and flat lists of them can be stored: convert it, or pass --exclude."
+                "booleans, text, bytes, times and flat lists of them can be stored: convert it, or pass --exclude."
             )
 
 

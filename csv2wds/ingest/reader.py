@@ -33,7 +33,7 @@ from csv2wds.ingest.units import FileUnit
 from csv2wds.kernels.parse import MISSING_MARKERS, as_text
 from csv2wds.kernels.parse_lists import parse_lists
 from csv2wds.threads import Pool
-from csv2wds.types import STRING, ListType
+from csv2wds.types import BYTES, STRING, ListType
 
 _BYTES_AHEAD = 24 << 20  # Text on its way through the pool. With its parsed form it takes several times this in memory.
 _SMALL_FILE_BYTES = 1 << 20
@@ -209,10 +209,10 @@ class ChunkParser:
         array, type = cells.columns[column], self.inferred.types[column]
         if array.type == STRING.arrow:
             # Long cells are no markers, and looking them up would cost a tenth of reading a vector.
-            markers, sizes = (
-                ("",) if type.scalar.family == "text" else MISSING_MARKERS,
-                np.diff(arrays.text_offsets(array)),
-            )
+            markers: Sequence[str] = ("",) if type.scalar.family == "text" else MISSING_MARKERS
+            sizes = np.diff(arrays.text_offsets(array))
+            if type is BYTES:  # A word of four letters, such as null, is Base64 too.
+                markers = tuple(marker for marker in markers if not (len(marker) == 4 and marker.isalpha()))
             short = arrays.only(array, sizes <= max(map(len, markers)))
             is_marker = missing.is_marker(array, self.options.markers) if self.options.markers else False
             array = arrays.only(array, ~(arrays.among(short, markers) | is_marker))

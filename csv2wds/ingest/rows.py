@@ -20,7 +20,7 @@ from csv2wds.ingest.csv.dialect import TableFormat
 from csv2wds.ingest.csv.evidence import EXAMPLE_CHARACTERS, ExampleCell
 from csv2wds.ingest.filenames import Partitions
 from csv2wds.ingest.input import BadRow, SourceRows
-from csv2wds.types import column_type
+from csv2wds.types import BYTES, column_type
 
 NO_TABLE = TableFormat(())  # the format of an empty file
 
@@ -170,7 +170,6 @@ class Cells:
 
 def cell_text(values: pa.Array, row: int) -> str | None:
     cell = values.slice(row, 1)
-    text: str | None = (column_type(cell.type).format(cell) if cell.type.num_fields else cell.cast(pa.string()))[
-        0
-    ].as_py()
+    is_plain = not cell.type.num_fields and cell.type != BYTES.arrow
+    text: str | None = (cell.cast(pa.string()) if is_plain else column_type(cell.type).show(cell))[0].as_py()
     return text

@@ -4,8 +4,9 @@ The compiled `BlockWriter` and `ListReader` go from a block's bytes to samples i
 portable path takes two steps: `read_parquet`, and then samples.py or lists.py.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf, nan
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -77,10 +78,25 @@ class ListReader:
         return Ragged(vectors.reshape(-1), np.arange(rows + 1) * length)
 
 
-def text_pieces(pieces: Sequence[pa.Array]) -> "kernels.native.Pieces":
-    """Hand a text column to the kernel that takes its values as Python strings. Nothing is copied."""
-    given = [(*as_words(piece), arrays.present(piece) if piece.null_count else None) for piece in pieces]
-    return kernels.native.Pieces(given, 1)
+def value_taker(pieces: Sequence[pa.Array]) -> Callable[[Ints], list[Any]]:
+    """Return the kernel that takes rows of a column of text or bytes as Python's objects. Nothing is copied until then.
+
+    A piece of bytes may be a dictionary.
+    """
+    if pieces[0].type == pa.string():
+        given = [(*as_words(piece), arrays.present(piece) if piece.null_count else None) for piece in pieces]
+        return kernels.native.Pieces(given, 1).strings
+    given, places, before = [], [], 0
+    for piece in pieces:
+        is_coded = pa.types.is_dictionary(piece.type)
+        values = piece.dictionary if is_coded else piece
+        own = arrays.numbers(piece.indices).astype(np.int64) if is_coded else np.arange(len(piece))
+        places.append(np.where(arrays.present(piece), own + before, -1) if piece.null_count else own + before)
+        given.append((arrays.text_offsets(values), arrays.text_data(values), None))
+        before += len(values)
+    given.append((np.zeros(2, np.int32), memoryview(b" "), np.zeros(1, bool)))  # the one missing value
+    kernel, of_rows = kernels.native.Pieces(given, 1), np.concatenate(places) % (before + 1)
+    return lambda rows: kernel.byte_strings(of_rows[rows])
 
 
 def read_parquet(data: bytes | memoryview, columns: list[int], as_dictionaries: list[int]) -> pa.RecordBatch:

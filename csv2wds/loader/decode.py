@@ -28,7 +28,9 @@ class SampleDecoder:
         # With more distinct values, a block tends to have no dictionary, and making one costs more than it saves.
         few = self._index.rows[0] // 3
         repeating = {column.name for column in manifest.columns if 0 < (column.distinct or 0) <= few}
-        dictionaries = sorted(repeating.intersection(builder.only_looked_up).difference(selection.columns))
+        dictionaries = sorted(
+            {*repeating.intersection(builder.only_looked_up), *builder.in_place}.difference(selection.columns)
+        )
         self._all_columns = Decoder(manifest.layout, manifest.schema, names + self._only_for_picking, dictionaries)
         specs, list_specs = (builder.specs, builder.list_specs) if manifest.layout == "blocks" else ([], [])
         self._kernel = BlockWriter(specs, manifest.schema, builder.schema)

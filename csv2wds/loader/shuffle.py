@@ -13,7 +13,7 @@ import pyarrow as pa
 from csv2wds import kernels
 from csv2wds.arrays import PROMPT_POOL, Ints, take_rows, text_bytes
 from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
-from csv2wds.kernels.decode import text_pieces
+from csv2wds.kernels.decode import value_taker
 from csv2wds.kernels.lists import ListPieces
 from csv2wds.kernels.samples import Array
 from csv2wds.loader.fetch import Fetch, Prefetcher
@@ -39,9 +39,9 @@ class ShuffledTable:
         self._long_text: dict[int, list[pa.Buffer]] = {}  # by column
         columns = []
         for number, pieces in enumerate(zip(*(part.columns for part in parts), strict=True)):
-            is_text = column_type(pieces[0].type).family == "text"
+            is_text = column_type(pieces[0].type).family in ("text", "bytes")
             if is_text and sum(map(text_bytes, pieces)) > _LONG_TEXT_BYTES * len(order):
-                buffers = pa.concat_arrays([piece.cast(pa.string_view()) for piece in pieces]).buffers()
+                buffers = pa.concat_arrays([piece.cast(pa.binary_view()) for piece in pieces]).buffers()
                 columns.append(pa.Array.from_buffers(_STRING_VIEW, len(order), buffers[:2]))
                 self._long_text[number] = buffers[2:]
             else:
@@ -55,20 +55,20 @@ class ShuffledTable:
             return SampleArrays(dense, taken)
         columns = taken.columns
         for number, text in self._long_text.items():
-            views = pa.Array.from_buffers(pa.string_view(), len(taken), columns[number].buffers() + text)
-            columns[number] = views.cast(pa.string(), memory_pool=PROMPT_POOL)
+            views = pa.Array.from_buffers(pa.binary_view(), len(taken), columns[number].buffers() + text)
+            columns[number] = views.cast(pa.binary(), memory_pool=PROMPT_POOL).view(self._schema[number].type)
         return SampleArrays(dense, pa.RecordBatch.from_arrays(columns, schema=self._schema))
 
 
 class ShuffledText:
-    """The compiled form of `ShuffledTable`, for columns that a batch holds as lists of strings."""
+    """The compiled form of `ShuffledTable`, for columns that a batch holds as lists of strings or of bytes."""
 
     def __init__(self, parts: Sequence[pa.RecordBatch], order: Ints, columns: Sequence[str]) -> None:
         self._order = order
-        self._columns = [text_pieces([part.column(name) for part in parts]) for name in columns]
+        self._columns = [value_taker([part.column(name) for part in parts]) for name in columns]
 
     def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
-        return SampleArrays(dense, None, [column.strings(self._order[start:stop]) for column in self._columns])
+        return SampleArrays(dense, None, [take(self._order[start:stop]) for take in self._columns])
 
 
 class ShuffledLists:

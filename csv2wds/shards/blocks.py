@@ -5,18 +5,20 @@ from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from csv2wds.arrays import contiguous
 from csv2wds.errors import Error
 from csv2wds.hashing import checksum
 from csv2wds.kernels.count import Tally
-from csv2wds.kernels.encode import ParquetEncoder, RowSizes, encode_json_lines
+from csv2wds.kernels.encode import ParquetEncoder, RowSizes
 from csv2wds.kernels.summarize import Summary, summarize
 from csv2wds.shards import tar
 from csv2wds.shards.index import Block
 from csv2wds.shards.options import ShardOptions
+from csv2wds.shards.rows import encode_rows
 from csv2wds.stats.statistics import Statistics
 from csv2wds.threads import OrderedQueue, Pool
+from csv2wds.types import BYTES
 
 # The rows on their way through the encoders take no more than this, however many threads there are.
 _BYTES_IN_FLIGHT = 256 << 20
@@ -38,7 +40,7 @@ class _Cutter:
 
     def __init__(self, schema: pa.Schema, options: ShardOptions, rows_before: int) -> None:
         self._sizes, self._shard_rows = RowSizes(schema), options.shard_rows
-        self._most_rows, self._most_bytes = options.block_limits(len(schema))
+        self._most_rows, self._most_bytes = options.block_limits(len(schema), has_files=BYTES.arrow in schema.types)
         self._held: list[pa.Table] = []
         self._rows = self._bytes = 0
         self._rows_before = rows_before
@@ -74,19 +76,19 @@ class _BlockEncoder:
     """Encodes blocks as tar members, and takes their statistics. Threads can share it."""
 
     def __init__(self, schema: pa.Schema, options: ShardOptions, key_prefix: str, tally: Tally) -> None:
-        self._options, self._key_prefix, self._tally = options, key_prefix, tally
+        self._schema, self._options, self._key_prefix, self._tally = schema, options, key_prefix, tally
         self._parquet, self._sizes = ParquetEncoder(schema), RowSizes(schema)
 
     def encode(
         self, table: pa.Table, decoded: int, key: int, *, count: bool = True, is_remainder: bool = False
     ) -> list[tuple[BlockInfo, Members, Summary]]:
         """Encode a block of `decoded` bytes in memory, or its halves if it fits in no shard."""
+        stored = table if table.num_columns == len(self._schema) else table.select(range(len(self._schema)))
         if self._options.layout == "rows":
-            lines = encode_json_lines(contiguous(table)).cast(pa.binary()).to_pylist()
-            members = memoryview(tar.members(self._key_prefix, key, "json", lines))
-            start, size, summary = 0, len(members), summarize(table, self._tally, count=count)
+            members = memoryview(encode_rows(table, self._schema, dict(self._options.members), self._key_prefix, key))
+            start, size, summary = 0, len(members), summarize(_without_contents(stored), self._tally, count=count)
         else:
-            start, (members, size, summary) = tar.RECORD, self._parquet.encode(table, self._tally, count=count)
+            start, (members, size, summary) = tar.RECORD, self._parquet.encode(stored, self._tally, count=count)
             members[:start] = tar.header(self._key_prefix, key, "parquet", size)
         if self._options.has_room(0, 0, len(members)):
             entry = Block(0, start, size, len(table), decoded, checksum(members[start : start + size]))
@@ -102,6 +104,14 @@ class _BlockEncoder:
             *self.encode(first, self._sizes.total(first), key, count=False, is_remainder=is_remainder),
             *self.encode(second, self._sizes.total(second), key + half, count=False, is_remainder=True),
         ]
+
+
+def _without_contents(table: pa.Table) -> pa.Table:
+    """Only the missing values of bytes are counted, so empty ones stand in for the others, and cost nothing to copy."""
+    for at, field in enumerate(table.schema):
+        if field.type == BYTES.arrow:
+            table = table.set_column(at, field.name, pc.binary_slice(table.column(at), 0, 0))
+    return table
 
 
 class StreamStart(NamedTuple):

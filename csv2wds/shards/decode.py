@@ -1,45 +1,113 @@
-"""Turning a block's bytes into columns, in both layouts."""
+"""Turning a block's bytes into columns, in every layout."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from csv2wds.arrays import contiguous
+from csv2wds import arrays
 from csv2wds.kernels.decode import read_parquet
 from csv2wds.shards import tar
-from csv2wds.types import ListType, column_type, column_types
+from csv2wds.shards.options import TARS
+from csv2wds.shards.samples import (
+    JSON,
+    TYPED_MEMBERS,
+    Sample,
+    Span,
+    column_of_field,
+    field_of_column,
+    json_column,
+    member_value,
+    samples,
+)
+from csv2wds.types import BYTES, ListType, column_type, column_types
 
 
 class Decoder:
-    """Decodes only the columns in `names`. Text columns among `coded` may come as dictionaries."""
+    """Decodes only the columns in `names`.
+
+    Text and bytes among `coded` may come as dictionaries. Those of bytes are no copy, but point into the block.
+    """
 
     def __init__(self, layout: str, schema: pa.Schema, names: Sequence[str], coded: Sequence[str] = ()) -> None:
         dictionaries = [name for name in coded if column_type(schema.field(name).type).encoding == "dictionary"]
-        self._layout, self._wanted = layout, list(map(schema.get_field_index, names))
+        self._layout, self._wanted, self._coded = layout, list(map(schema.get_field_index, names)), set(coded)
         self._dictionaries = list(map(schema.get_field_index, dictionaries))
         self.schema = pa.schema(map(schema.field, self._wanted))
-        self._lists = {at: kind for at, kind in enumerate(column_types(self.schema)) if isinstance(kind, ListType)}
+        self._types = column_types(self.schema)
+        self._lists = {at: kind for at, kind in enumerate(self._types) if isinstance(kind, ListType)}
+        self._has_files = BYTES.arrow in schema.types
+        # The columns that are members for certain, since a JSON field has had to give up their name.
+        self._members = {name for name in TYPED_MEMBERS if column_of_field(name, [name]) in schema.names}
+        if layout == "rows":
+            # In place of bytes, a row's JSON has the extension of their member, which is text as Base64 would be.
+            written = pa.schema(zip(self.schema.names, (kind.json_type for kind in self._types), strict=True))
+            self._json_options = pa.json.ParseOptions(explicit_schema=written, unexpected_field_behavior="ignore")
 
     def decode(self, data: bytes | memoryview) -> pa.RecordBatch:
         if self._layout == "rows":
-            return self._read_json(tar.joined_text(data))
+            return self._read_rows(memoryview(data))
+        if self._layout == TARS:
+            return self._read_samples(memoryview(data))
         rows = read_parquet(data, self._wanted, self._dictionaries)
         for at, kind in self._lists.items():  # Parquet does not know a vector's length.
             rows = rows.set_column(at, self.schema[at], kind.adopt(rows.column(at)))
         return rows
 
-    def _read_json(self, lines: bytes) -> pa.RecordBatch:
-        types = column_types(self.schema)
-        in_json = [each.json_type for each in types]
-        written = pa.schema(zip(self.schema.names, in_json, strict=True))
-        table = pa.json.read_json(
-            pa.BufferReader(lines),
-            pa.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-            pa.json.ParseOptions(explicit_schema=written, unexpected_field_behavior="ignore"),
-        )
-        rows = contiguous(table)
-        for at, each in enumerate(types):
-            if each.arrow != in_json[at]:
-                rows = rows.set_column(at, self.schema[at], each.from_json(rows.column(at)))
+    def _read_rows(self, block: memoryview) -> pa.RecordBatch:
+        entries = tar.entries_of(block)
+        if self._has_files:
+            found = [sample.members for sample in samples(entries)]
+            lines = [block[slice(*_span(members, JSON))] for members in found]
+        else:
+            found, lines = [], [block[at : at + size] for name, _, _, at, size in entries if name.endswith(b".json")]
+        text = b"".join(lines)
+        options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
+        rows = arrays.contiguous(pa.json.read_json(pa.BufferReader(text), options, self._json_options))
+        for at, kind in enumerate(self._types):
+            if kind is BYTES:
+                name, pairs = self.schema[at].name, zip(found, rows.column(at).to_pylist(), strict=True)
+                rows = rows.set_column(
+                    at, name, self._bytes(name, block, [own and _span(of, own) for of, own in pairs])
+                )
+            elif kind.arrow != kind.json_type:
+                rows = rows.set_column(at, self.schema[at], kind.from_json(rows.column(at)))
         return rows
+
+    def _read_samples(self, block: memoryview) -> pa.RecordBatch:
+        found, objects, columns = list(samples(tar.entries_of(block))), None, []
+        for name, kind in zip(self.schema.names, self._types, strict=True):
+            if kind is BYTES:
+                columns.append(self._bytes(name, block, [sample.members.get(name) for sample in found]))
+            elif name in self._members or (name in TYPED_MEMBERS and any(name in each.members for each in found)):
+                columns.append(json_column(_values(name, block, found), kind))
+            else:
+                objects, key = objects or _values(JSON, block, found), field_of_column(name)
+                columns.append(json_column([each.get(key) if each else None for each in objects], kind))
+        if not columns:
+            return pa.RecordBatch.from_arrays([pa.nulls(len(found))], ["rows"]).select([])
+        return pa.RecordBatch.from_arrays(columns, self.schema.names)
+
+    def _bytes(self, name: str, block: memoryview, spans: Sequence[Span | None]) -> pa.Array:
+        if name not in self._coded:
+            return BYTES.of([span and block[span[0] : span[1]] for span in spans])
+        # Every other value of the dictionary is a member, and those between them are the headers and other members.
+        edges = np.maximum.accumulate(np.array([edge for span in spans for edge in span or (0, 0)], np.int32))
+        pieces = pa.Array.from_buffers(BYTES.arrow, len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(block)])
+        indices = arrays.from_numpy(np.arange(0, len(edges), 2, dtype=np.int32))
+        if None in spans:
+            indices = arrays.only(indices, np.array([span is not None for span in spans]))
+        return pa.DictionaryArray.from_arrays(indices, pieces, safe=False)
+
+
+def _span(members: dict[str, Span], extension: str) -> Span:
+    if extension not in members:
+        raise ValueError(f"a sample has no member .{extension}")
+    return members[extension]
+
+
+def _values(extension: str, block: memoryview, found: Sequence[Sample]) -> list[Any]:
+    spans = (sample.members.get(extension) for sample in found)
+    return [span and member_value(extension, block[span[0] : span[1]]) for span in spans]

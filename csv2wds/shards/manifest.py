@@ -17,11 +17,12 @@ from msgspec import Meta
 
 from csv2wds.errors import Error, escape
 from csv2wds.records import from_json, to_json
-from csv2wds.shards.options import LAYOUTS
+from csv2wds.shards.options import LAYOUTS, TARS
+from csv2wds.shards.rows import EXTENSION
 from csv2wds.stats.statistics import Column
 from csv2wds.storage.retry import retry_if_damaged
 from csv2wds.storage.store import Damaged, Store
-from csv2wds.types import ColumnType, ListType, stored_type
+from csv2wds.types import BYTES, ColumnType, ListType, stored_type
 
 NAME = "manifest.json"
 FORMAT = "csv2wds"
@@ -29,6 +30,8 @@ FORMAT_VERSION = 2  # the latest. A dataset has the lowest that can hold it.
 
 SHARD_NAME = re.compile(r"shard-([0-9]{6,15})\.tar")
 SIDE_FILE_NAME = re.compile(r"(index|values)-[0-9a-f]{16}\.parquet|quarantine-[0-9a-f]{16}\.jsonl")
+# What open_clip and timm read beside the shards. They follow from the manifest, and we never read them.
+COMPANION_NAMES = ("sizes.json", "_info.json")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MOST_BYTES = 256 << 20
 _FIRST_BYTES = f'{{"format":"{FORMAT}"'.encode()
@@ -47,6 +50,11 @@ def shard_number(name: str) -> int | None:
     """Return the number in a shard's file name, or None for any other name."""
     found = SHARD_NAME.fullmatch(name)
     return int(found[1]) if found else None
+
+
+def is_inside(name: str) -> bool:
+    """Return whether a relative name stays in its folder, also on a server that takes a backslash for a slash."""
+    return name.isprintable() and {"", ".", ".."}.isdisjoint(name.replace("\\", "/").split("/"))
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,9 @@ class Manifest:
     quarantine: list[SideFile] = field(default_factory=list)
     spellings: list[Spelling] = field(default_factory=list)
     split: str | None = None  # the flags that sent rows here, and not to another split
+    files: dict[str, str] | None = None  # for each column of --files, the column that had the paths
+    members: dict[str, str] | None = None  # for each extension of --member, its column
+    tars_elsewhere: bool | None = None  # The indexed tars are in another folder, which the user must name.
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -112,14 +123,21 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        return 2 if any(column.items is not None for column in self.columns) else 1
+        has_new_types = any(column.items is not None or column.type == BYTES.name for column in self.columns)
+        return 2 if has_new_types or self.members or self.layout == TARS else 1
+
+    @property
+    def has_companions(self) -> bool:
+        return self.layout == "rows" and bool(self.members or BYTES.arrow in self.schema.types)
 
     def side_files(self) -> list[SideFile]:
         """Return the listed files that are not shards."""
         return [self.index, *([self.values] if self.values else []), *self.quarantine]
 
     def file_names(self) -> set[str]:
-        return {file.name for file in self.side_files()} | {shard.name for shard in self.shards}
+        """Return the files that are ours to replace and delete, which indexed tars never are."""
+        shards = () if self.layout == TARS else (shard.name for shard in self.shards)
+        return {*(file.name for file in self.side_files()), *shards, *COMPANION_NAMES * self.has_companions}
 
     def to_bytes(self) -> bytes:
         """Return the file's content: JSON with one line for each column, shard and source."""
@@ -169,8 +187,9 @@ class Manifest:
 
     def _faults(self) -> Iterator[str]:
         # These files are read, and deleted under --overwrite, so only names that we write are accepted.
+        # Indexed tars are only read, and may have any name that stays in their folder.
         for shard in self.shards:
-            if not SHARD_NAME.fullmatch(shard.name):
+            if not (is_inside(shard.name) if self.layout == TARS else SHARD_NAME.fullmatch(shard.name)):
                 yield f"'{shard.name}' is not the name of a shard in this folder"
         for file in self.side_files():
             if not SIDE_FILE_NAME.fullmatch(file.name):
@@ -181,7 +200,11 @@ class Manifest:
             yield f"it claims {self.rows} rows, but its shards do not add up to that"
         if not {spelling.column for spelling in self.spellings} <= {column.name for column in self.columns}:
             yield "it has a spelling for a column that it lacks"
-        if self.layout not in LAYOUTS:
+        if not {*(self.files or ()), *(self.members or {}).values()} <= {column.name for column in self.columns}:
+            yield "it has files or members of a column that it lacks"
+        if not all(map(EXTENSION.fullmatch, self.members or ())):
+            yield "a member has an impossible extension"
+        if self.layout not in (*LAYOUTS, TARS):
             yield f"the layout '{self.layout}' is not known"
         if not self.columns or len({column.name for column in self.columns}) < len(self.columns):
             yield "its columns are missing or repeated"

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from csv2wds import arrays
 from csv2wds.types.base import ColumnType as ColumnType
 from csv2wds.types.base import misfits as misfits
+from csv2wds.types.binary import BytesType
 from csv2wds.types.lists import MOST_ITEMS
 from csv2wds.types.lists import ListType as ListType
 from csv2wds.types.scalars import BoolType as BoolType
@@ -30,6 +31,7 @@ FLOAT32 = FloatType("float32", pa.float32())
 FLOAT64 = FloatType("float64", pa.float64(), ("float", "double"))
 BOOL = BoolType("bool", pa.bool_(), ("boolean",))
 STRING = TextType("string", pa.string(), ("str", "text", "utf8", "large_string"))
+BYTES = BytesType("bytes", pa.binary(), ("binary", "large_binary"))
 DATE = DateType("date", pa.date32(), ("date32", "date32[day]"))
 # Only for --type: a timestamp in the unit and zone that the column's values need.
 ANY_TIMESTAMP = TimestampType("timestamp", pa.timestamp("us"), ("datetime",))
@@ -43,6 +45,7 @@ _TABLE = (
     FLOAT64,
     BOOL,
     STRING,
+    BYTES,
     DATE,
 )
 _BY_NAME = {each.name: each for each in _TABLE}
@@ -52,6 +55,7 @@ _WIDENED = {
     pa.float16(): FLOAT32,
     pa.date64(): DATE,
     **dict.fromkeys((pa.large_string(), pa.string_view(), pa.null()), STRING),
+    **dict.fromkeys((pa.large_binary(), pa.binary_view()), BYTES),
 }
 _TIMESTAMP_NAME = re.compile(r"timestamp\[(us|ns)(?:, ?tz=([\w/+:-]+))?\]", re.IGNORECASE)
 _LIST_NAME = re.compile(r"(.+)\[([1-9][0-9]{0,8})?\]")
@@ -69,10 +73,11 @@ def timestamp_type(unit: str, zone: str | None = None) -> TimestampType:
 
 @cache
 def list_type(item: ColumnType | None, length: int | None = None) -> ListType | None:
-    """The type of lists of such items, or with a `length` of vectors, which hold numbers. Lists do not nest."""
+    """The type of lists of such items, or with a `length` of vectors, which hold numbers. None holds lists or bytes."""
     if (
         item is None
         or item.scalar is not item
+        or item is BYTES
         or (length is not None and not (item.is_numeric and length <= MOST_ITEMS))
     ):
         return None
@@ -85,6 +90,8 @@ def storable_type(arrow: pa.DataType) -> ColumnType | None:
         return found
     if pa.types.is_dictionary(arrow):
         return storable_type(arrow.value_type)
+    if pa.types.is_fixed_size_binary(arrow):
+        return BYTES
     if pa.types.is_timestamp(arrow):
         return timestamp_type("ns" if arrow.unit == "ns" else "us", arrow.tz)
     if pa.types.is_fixed_size_list(arrow):

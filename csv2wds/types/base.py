@@ -53,6 +53,10 @@ class ColumnType(ABC):
         """Spell the values as text that reads back exactly."""
         return values.cast(pa.string())
 
+    def show(self, values: pa.Array) -> pa.Array:
+        """Spell the values for people to read."""
+        return self.format(values)
+
     def read_back(self, text: pa.Array) -> pa.Array:
         """Undo `format`. A type may do this faster than `parse`, which also has to take other people's text."""
         return self.parse(text)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from csv2wds import hashing, kernels
-from csv2wds.kernels.decode import BlockWriter, read_parquet, text_pieces
+from csv2wds.kernels.decode import BlockWriter, read_parquet, value_taker
 from csv2wds.kernels.samples import CodeSpec, NumberSpec, Vocabulary, write_samples
 from csv2wds.types import column_type
 from tests.support.blocks import INTEGERS, STYLES, TYPES, parquet_bytes, random_column, random_table
@@ -179,7 +179,7 @@ def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     ]
     whole = pa.concat_arrays([*pieces, pa.array([""])])
     rows = rng.integers(0, len(whole), 500)
-    assert text_pieces([*pieces, pa.array([""])]).strings(rows) == whole.take(rows).to_pylist()
+    assert value_taker([*pieces, pa.array([""])])(rows) == whole.take(rows).to_pylist()
 
 
 @pytest.mark.parametrize(

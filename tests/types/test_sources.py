@@ -29,6 +29,7 @@ REQUESTS = {
     "float64": (pa.float64(), [7, -2]),
     "bool": (pa.bool_(), [1, 0]),
     "string": (pa.string(), [7, -2]),
+    "bytes": (pa.binary(), ["/wA=", "null"]),
     "date": (pa.date32(), ["2024-02-29", "1969-12-31"]),
     "timestamp": (pa.timestamp("us"), LOCAL),
     "timestamp[us]": (pa.timestamp("us"), ["2024-02-29", "1969-12-31"]),
@@ -71,6 +72,7 @@ def test_every_storable_type_can_be_asked_of_every_kind_of_source(tmp_path, name
     arrow, (first, last) = REQUESTS[name]
     source = make_source(kind, tmp_path, values := [first, None, last])
     expected = pa.array(values, arrow) if "int" in name else pa.array(values).cast(arrow)
+    expected = pa.array([b"\xff\0", None, b"\x9e\xe9e"]) if name == "bytes" else expected  # from Base64
     assert stored_values(csv2wds.convert(source, tmp_path / "function", types={"x": name})) == expected
     if kind not in ("pandas", "arrow"):
         command("convert", source, "-o", tmp_path / "command", "--type", f"x={name}")

@@ -76,7 +76,9 @@ def edge_values(kind):
         ends = [2**63 - 1, -9 * 10**18] if kind.arrow.unit == "ns" else [day * MICROSECONDS_IN_A_DAY for day in DAYS]
         values = [0, 1, -1, 1000, MICROSECONDS_IN_A_DAY * 1000, *ends, *rng.integers(-(2**55), 2**55, 20).tolist()]
     else:
-        values = {"bool": [True, False] * 5, "string": TEXTS}[kind.name]
+        values = {"bool": [True, False] * 5, "string": TEXTS, "bytes": [b"", b"\0", *map(rng.bytes, range(9))]}[
+            kind.name
+        ]
     return pa.array([None, *values, None], kind.arrow)
 
 
@@ -125,6 +127,7 @@ def test_parsing_a_slice_gives_that_slice_of_the_whole(kind):
         ("float64", "1e999"),
         ("float64", "nan"),
         ("bool", "2"),
+        ("bytes", "cat.jpg"),
         ("date", "2023-02-30"),
         ("date", "2024-01-01T10:00"),
         ("timestamp[us]", "2023-02-30T00:00:00"),

@@ -49,6 +49,26 @@ class Pieces {
         return list;
     }
 
+    // Files are large, so they are copied without the GIL, into objects that nobody else has yet.
+    nb::object byte_strings(Vector<const int64_t> rows) const {
+        const std::vector<std::string_view> values = find(rows);
+        const nb::object list = nb::steal(PyList_New(values.size()));
+        if (!list) throw nb::python_error();
+        std::vector<char*> copies(values.size());
+        for (size_t i = 0; i < values.size(); ++i) {
+            PyObject* copy =
+                values[i].data() ? PyBytes_FromStringAndSize(nullptr, values[i].size()) : Py_NewRef(Py_None);
+            if (!copy) throw nb::python_error();
+            PyList_SET_ITEM(list.ptr(), i, copy);
+            if (values[i].data()) copies[i] = PyBytes_AS_STRING(copy);
+        }
+        {
+            const nb::gil_scoped_release free;
+            for (size_t i = 0; i < values.size(); ++i) std::copy_n(values[i].data(), values[i].size(), copies[i]);
+        }
+        return list;
+    }
+
     // Returns the bytes of the lists, and their offsets in items. With a `length`, each is cut to it, or padded with 0.
     nb::object lists(Vector<const int64_t> rows, size_t length, bool keep_last) const {
         check(length <= INT32_MAX, "the length is too great");
@@ -122,6 +142,7 @@ void bind_gather(nb::module_& module) {
     nb::class_<Pieces>(module, "Pieces")
         .def(nb::init<std::vector<Piece>, size_t>())
         .def("strings", &Pieces::strings)
+        .def("byte_strings", &Pieces::byte_strings)
         .def("lists", &Pieces::lists);
 }
 
