@@ -1,5 +1,6 @@
 """Turning a block's bytes into columns, in every layout."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,9 +64,7 @@ class Decoder:
             lines = [block[slice(*_span(members, JSON))] for members in found]
         else:
             found, lines = [], [block[at : at + size] for name, _, _, at, size in entries if name.endswith(b".json")]
-        text = b"".join(lines)
-        options = pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1)
-        rows = arrays.contiguous(pa.json.read_json(pa.BufferReader(text), options, self._json_options))
+        rows = self._read_json(b"".join(lines))
         for at, kind in enumerate(self._types):
             if kind is BYTES:
                 name, pairs = self.schema[at].name, zip(found, rows.column(at).to_pylist(), strict=True)
@@ -75,6 +74,14 @@ class Decoder:
             elif kind.arrow != kind.json_type:
                 rows = rows.set_column(at, self.schema[at], kind.from_json(rows.column(at)))
         return rows
+
+    def _read_json(self, lines: bytes) -> pa.RecordBatch:
+        if b"Infinity" in lines:  # JSON has no such number, and not every version of Arrow's reader takes it.
+            return pa.RecordBatch.from_pylist(
+                list(map(json.loads, lines.splitlines())), self._json_options.explicit_schema
+            )
+        options = pa.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+        return arrays.contiguous(pa.json.read_json(pa.BufferReader(lines), options, self._json_options))
 
     def _read_samples(self, block: memoryview) -> pa.RecordBatch:
         found, objects, columns = list(samples(tar.entries_of(block))), None, []

@@ -58,7 +58,9 @@ def _free_extensions(table: pa.Table, name: str, taken: Sequence[set[str]]) -> l
     plain = ".".join(re.findall(r"[a-z0-9_-]+", name.lower()[:30])) or "bin"
     column = extensions_column(name)
     extensions = []
-    for own, others in zip(table[column].to_pylist() if column in table.column_names else repeat(None), taken, strict=False):
+    for own, others in zip(
+        table[column].to_pylist() if column in table.column_names else repeat(None), taken, strict=False
+    ):
         extension = wanted = own or plain
         number = 0
         while extension in others:

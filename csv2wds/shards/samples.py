@@ -87,7 +87,9 @@ def member_value(extension: str, content: bytes | memoryview) -> Any:
             raise ValueError("an integer")
         return number
     try:
-        value = content.decode() if extension == "txt" else json.loads(content)
+        value = content.decode() if extension == "txt" else json.loads(content.decode("utf-8-sig"))
+        if extension == JSON and (b"\\ud" in content or b"\\uD" in content):
+            json.dumps(value, ensure_ascii=False).encode()  # Half of a surrogate pair is not text.
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, str if extension == "txt" else dict):

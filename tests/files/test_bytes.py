@@ -86,3 +86,11 @@ def test_files_that_disagree_on_whether_a_column_is_bytes_are_refused(tmp_path, 
         pq.write_table(pa.table({"x": [b"abcd" if number == odd_one else "abcd"]}), tmp_path / f"{number}.parquet")
     with pytest.raises(Error, match="'x' holds bytes in some files"):
         csv2wds.convert(tmp_path / "*.parquet", tmp_path / "out")
+
+
+def test_infinity_comes_back_from_the_rows_layout_beside_every_other_value(tmp_path):
+    table = pa.table({"x": [np.inf, None, -np.inf], "list": [[np.inf], [], None], "blob": [b"a", None, b""]})
+    table = table.append_column("big", pa.array([2**64 - 1, 0, None], pa.uint64()))
+    data = csv2wds.convert(table, tmp_path, layout="rows")
+    assert data.to_arrow().to_pydict() == table.to_pydict()
+    assert data.to_arrow(["big"]) == table.select(["big"])
