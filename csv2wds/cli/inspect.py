@@ -6,9 +6,9 @@ Each imports what it needs when it runs, so that `--help` answers at once.
 import functools
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,7 +16,25 @@ from csv2wds.cli.convert import split_names
 from csv2wds.cli.display import progress
 from csv2wds.errors import Error, UsageError, counted, escape
 
+if TYPE_CHECKING:
+    from csv2wds.dataset.views import View
+
 _POSITIVE = click.IntRange(min=1)
+_where = click.option(
+    "--where", multiple=True, metavar="CONDITION", help="Only the rows that meet it, as for convert. Repeatable."
+)
+
+
+def _open(url: str, where: Sequence[str]) -> "View":
+    from csv2wds.dataset.narrowing import filtered
+    from csv2wds.dataset.views import Rows
+    from csv2wds.shards.stored import StoredDataset
+
+    view = Rows.of(StoredDataset.open(url))
+    if where:
+        view = Rows([filtered(view.parts[0], where, "--where")])
+        view.require_samples()
+    return view
 
 
 @click.command()
@@ -39,12 +57,13 @@ def info(url: str, as_json: bool) -> None:
 @click.option(
     "--columns", multiple=True, callback=split_names, metavar="A,B,...", help="Default: as many as suit the terminal."
 )
-def head(url: str, rows: int, columns: list[str] | None) -> None:
+@_where
+def head(url: str, rows: int, columns: list[str] | None, where: Sequence[str]) -> None:
     """Show a dataset's first rows."""
     from csv2wds.cli.tables import first_rows
-    from csv2wds.dataset.dataset import Dataset, stored
+    from csv2wds.dataset.dataset import stored, wrap
 
-    dataset = Dataset(url)
+    dataset = wrap(_open(url, where))
     columns = columns and stored(dataset).column_names(columns, "--columns")
     click.echo(first_rows(dataset.take(range(min(rows, len(dataset))), columns), all_columns=bool(columns)))
 
@@ -57,16 +76,16 @@ def head(url: str, rows: int, columns: list[str] | None) -> None:
 @click.option(
     "--for-spreadsheet", is_flag=True, help="Put ' before text that starts with = + - or @, so that it stays text."
 )
-def export(url: str, output: str | None, for_spreadsheet: bool) -> None:
+@_where
+def export(url: str, output: str | None, for_spreadsheet: bool, where: Sequence[str]) -> None:
     """Write a dataset's rows as CSV, Parquet or JSON Lines."""
     from csv2wds.dataset.export import export_csv, export_json_lines, export_parquet
     from csv2wds.shards.commit import writable_store
-    from csv2wds.shards.stored import StoredDataset
     from csv2wds.storage import split_url
 
     write_csv = functools.partial(export_csv, for_spreadsheet=for_spreadsheet)
     if output in (None, "-"):
-        write_csv(StoredDataset.open(url), sys.stdout.buffer.write)
+        write_csv(_open(url, where), sys.stdout.buffer.write)
         return
     folder, name = split_url(output or "")
     formats: dict[str, Callable[..., None]] = {
@@ -80,9 +99,9 @@ def export(url: str, output: str | None, for_spreadsheet: bool) -> None:
         raise UsageError(f"-o {escape(name)}: the extension must be .csv, .parquet or .jsonl, which sets the format.")
     if for_spreadsheet and write_format is not write_csv:
         raise UsageError("--for-spreadsheet applies to CSV only.")
-    stored = StoredDataset.open(url)
+    view = _open(url, where)
     with writable_store(folder, None).create(name, replace=True) as write:
-        write_format(stored, write)
+        write_format(view, write)
 
 
 @click.command()
@@ -117,7 +136,8 @@ def verify(url: str, quiet: bool) -> None:
 @click.option("--drop-last", is_flag=True, help="Full batches only, by dropping rows.")
 @click.option("--pad-last", is_flag=True, help="Full batches only, by repeating rows.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-def plan(url: str, ranks: int, as_json: bool, **options: Any) -> None:
+@_where
+def plan(url: str, ranks: int, as_json: bool, where: Sequence[str], **options: Any) -> None:
     """Show the real batch size, and the steps and rows of each rank."""
     from csv2wds.cli.reports import plan_text
     from csv2wds.plan.batching import Batching, EpochReport, StepDistributor
@@ -125,7 +145,7 @@ def plan(url: str, ranks: int, as_json: bool, **options: Any) -> None:
 
     batching = Batching(**options)
     distributor = StepDistributor(ranks, 1, batching.per_rank(ranks), batching.tail)
-    report = EpochReport.of(open_manifest(url)[1].rows, distributor)
+    report = EpochReport.of(len(_open(url, where)) if where else open_manifest(url)[1].rows, distributor)
     if not report.steps_per_rank:
         raise Error(
             f"--drop-last leaves no step: a global batch is more than the {report.rows:,} rows. Use a smaller one."

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from csv2wds.cli.example import example
 from csv2wds.cli.tables import aligned, first_rows
-from csv2wds.dataset.dataset import ColumnStats, Dataset, stored
+from csv2wds.dataset.dataset import Dataset, stored
 from csv2wds.dataset.display import CELL_CHARACTERS
+from csv2wds.dataset.statistics import ColumnStats
 from csv2wds.errors import counted, escape
 from csv2wds.plan.batching import EpochReport
 from csv2wds.records import to_json

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from csv2wds.conversion.append import FRAMES, STREAM
 from csv2wds.conversion.column_patterns import has_patterns, with_names
 from csv2wds.conversion.options import ConvertOptions, Recipe
+from csv2wds.dataset.views import View
 from csv2wds.errors import UnknownColumn, UsageError, unknown_column
 from csv2wds.ingest.columns import match_key, require_every_column
-from csv2wds.ingest.datasets import DatasetInput
+from csv2wds.ingest.datasets import DatasetInput, stored_bytes
 from csv2wds.ingest.discovery import find_files
 from csv2wds.ingest.files import FileInput, column_names
 from csv2wds.ingest.frames import FrameInput, frame_columns
@@ -20,7 +21,6 @@ from csv2wds.ingest.input import Input
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.ingest.sources import Datasets, Files, Frames, Tars, resolve
 from csv2wds.shards.manifest import Manifest, SourceRecord
-from csv2wds.shards.stored import StoredDataset
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,15 @@ def _frames(frames: Iterator[Any], options: ConvertOptions) -> _Found:
     return _Found([SourceRecord(FRAMES)], open_frames, names)
 
 
-def _datasets(datasets: Sequence[StoredDataset], options: ConvertOptions) -> _Found:
+def _datasets(datasets: Sequence[View], options: ConvertOptions) -> _Found:
     _refuse_csv_options(options.recipe.csv, "a dataset")
 
     def open_datasets(csv: CsvOptions, numbers: Sequence[int], base: Manifest | None) -> Input:
         return DatasetInput([datasets[at] for at in numbers], csv.columns, csv.types or {}, base and base.schema)
 
-    records = [SourceRecord(d.store.url, int(d.index.length.sum()), d.manifest.fingerprint) for d in datasets]
-    on_disk = any(not each.store.high_latency for each in datasets)
-    return _Found(records, open_datasets, lambda: datasets[0].manifest.schema.names, on_disk)
+    records = [SourceRecord(each.name, stored_bytes(each), each.key) for each in datasets]
+    on_disk = any(not part.stored.store.high_latency for each in datasets for part in each.rows.parts)
+    return _Found(records, open_datasets, lambda: datasets[0].schema.names, on_disk)
 
 
 def _files(names: list[str], options: ConvertOptions, scratch: Path) -> _Found:

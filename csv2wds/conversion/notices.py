@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from csv2wds.conversion.options import Recipe
 from csv2wds.conversion.routing import Observed
@@ -22,10 +21,11 @@ def condition_notices(observed: Observed) -> Iterator[str]:
         if len(parts) < 2:
             notice += " Check the spelling and the case."
         elif condition.comparison == "!=":
-            flags = " ".join(_flag(replace(condition, value=part)) for part in parts)
-            notice += f" A condition takes one value. To leave out each of them, pass {flags} instead."
+            flag = _flag(Condition.among(condition.column, "not in", parts))
+            notice += f" A comparison takes one value. To leave out each of them, pass {flag} instead."
         else:
-            notice += " A condition takes one value. To keep several, leave out each of the others with !=."
+            flag = _flag(Condition.among(condition.column, "in", parts))
+            notice += f" A comparison takes one value. To keep several, pass {flag} instead."
         yield f"{notice} Its values include {format_names(examples)}." if examples else notice
 
 

@@ -1,7 +1,9 @@
 """Conditions on a row's values, such as `month <= 10`: how they are written, and which rows meet them."""
 
+import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import pyarrow as pa
@@ -25,90 +27,136 @@ _CONDITION = re.compile(
     rf"""\s*({_QUOTED}|[^<>=!"']+?)\s*({"|".join(_COMPARISONS)})\s*({_QUOTED}|[^<>="'\s][^<>=]*?)\s*"""
 )
 
+_ITEM = rf"""\s*({_QUOTED}|[^,()"'\s](?:[^,()]*[^,()\s])?)\s*"""
+_NAME = rf"""\s*({_QUOTED}|[^"'\s][^"']*?)\s+"""
+_MEMBERSHIP = re.compile(rf"{_NAME}(not\s+in|in)\s*\(((?:{_ITEM},)*(?:{_ITEM}|\s*))\)\s*", re.IGNORECASE)
+_PRESENCE = re.compile(rf"{_NAME}(is\s+(?:not\s+)?missing)\s*", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Condition:
-    """One `--where`. It is parsed as a column, a comparison and a value, and never evaluated."""
+    """One `--where`. It is parsed as a column, a comparison and any values, and never evaluated."""
 
     column: str
-    comparison: str
-    value: str
-    quoted: bool
+    comparison: str  # a sign, or "in", "not in", "is missing" or "is not missing"
+    value: str = ""
+    quoted: bool = False
+    choices: tuple[str, ...] = field(default=(), repr=False)  # of "in" and "not in", where `value` spells them all
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        found = _CONDITION.fullmatch(text) if isinstance(text, str) else None
-        if not found or not found[1].strip():
-            raise UsageError(
-                f"--where {text!r} is not a column, a comparison (== != < <= > >=) and a value, as in 'month <= 10'. "
-                "Quote a name or value that holds such signs, and repeat --where for several conditions."
-            )
-        column, comparison, value = found.groups()
-        quoted = value[0] in "\"'"
-        return cls(column[1:-1] if column[0] in "\"'" else column, comparison, value[1:-1] if quoted else value, quoted)
+    def parse(cls, text: str, argument: str = "--where") -> Self:
+        given = text if isinstance(text, str) else ""
+        # The signs come first, so that `note == is missing` compares with a text.
+        if (found := _CONDITION.fullmatch(given)) and found[1].strip():
+            return cls(_unquoted(found[1]), found[2], _unquoted(found[3]), found[3][0] in "\"'")
+        if found := _PRESENCE.fullmatch(given):
+            return cls(_unquoted(found[1]), " ".join(found[2].lower().split()))
+        if (found := _MEMBERSHIP.fullmatch(given)) and found[3].strip():
+            choices = tuple(map(_unquoted, re.findall(_ITEM, found[3])))
+            return cls.among(_unquoted(found[1]), " ".join(found[2].lower().split()), choices)
+        several = "repeat --where" if argument == "--where" else "pass one argument each"
+        raise UsageError(
+            f"{argument} {text!r} is not a column, a comparison (== != < <= > >=) and a value, as in 'month <= 10'. "
+            "Nor is it like 'origin in (JFK, LGA)', with in or not in, or like 'delay is missing' or is not missing. "
+            f"Quote a name or value that holds such signs, and {several} for several conditions."
+        )
+
+    @classmethod
+    def among(cls, column: str, comparison: str, choices: Sequence[str]) -> Self:
+        return cls(
+            column, comparison, f"({', '.join(_spelled(each, '(),') for each in choices)})", False, tuple(choices)
+        )
 
     def __str__(self) -> str:
         """Spell it so that `parse` reads it back."""
-        return f"{_spelled(self.column)} {self.comparison} {_spelled(self.value)}"
+        value = _spelled(self.value) if self.comparison in _COMPARISONS else self.value
+        return f"{_spelled(self.column)} {self.comparison} {value}".rstrip()
 
 
-def _spelled(text: str) -> str:
-    if text and text == text.strip() and not re.search("[<>=!\"']", text):
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text[0] in "\"'" else text
+
+
+def _spelled(text: str, other_signs: str = "") -> str:
+    if text and text == text.strip() and not re.search(f"[<>=!\"'{other_signs}]", text):
         return text
     return f"'{text}'" if '"' in text else f'"{text}"'
 
 
 class Predicate:
-    """A condition that has been checked against a schema, and can be applied to its rows."""
+    """A condition that has been checked against a schema, and can be applied to its rows.
 
-    def __init__(self, condition: Condition, schema: pa.Schema) -> None:
+    `argument` is what the user passed it as, for errors.
+    """
+
+    def __init__(self, condition: Condition, schema: pa.Schema, argument: str = "--where") -> None:
         if condition.column not in schema.names:
-            raise unknown_column(condition.column, schema.names, "--where")
-        self.condition = condition
-        self._operand = _operand(condition, column_type(schema.field(condition.column).type))
+            raise unknown_column(condition.column, schema.names, argument)
+        self.condition, kind = condition, column_type(schema.field(condition.column).type)
+        texts = [condition.value] if condition.comparison in _COMPARISONS else condition.choices
+        self._operands = [_operand(condition, text, kind, argument) for text in texts]
+        # 2.5 among integers is a float, and must not make floats of the others.
+        self._choices = [
+            pa.array([each for each in self._operands if each.type == arrow], arrow)
+            for arrow in ({each.type for each in self._operands} if condition.choices else ())
+        ]
 
-    def __call__(self, rows: pa.Table) -> pa.ChunkedArray:
-        """Return which rows meet it. A missing value meets no condition, and every input gives NaN as missing."""
-        column = rows[self.condition.column].cast(self._operand.type, safe=False)
-        return pc.call_function(_COMPARISONS[self.condition.comparison], [column, self._operand]).fill_null(False)
+    def __call__(self, rows: pa.Table | pa.RecordBatch) -> pa.ChunkedArray | pa.Array:
+        """Return which rows meet it. A missing value meets only `is missing`, and every input gives NaN as missing."""
+        column, comparison = rows[self.condition.column], self.condition.comparison
+        if comparison in _COMPARISONS:
+            operand = self._operands[0]
+            met = pc.call_function(_COMPARISONS[comparison], [column.cast(operand.type, safe=False), operand])
+            return met.fill_null(False) if met.null_count else met
+        if not self._choices:
+            return column.is_null() if comparison == "is missing" else column.is_valid()
+        found = functools.reduce(pc.or_, (_is_among(column, choices) for choices in self._choices))
+        return found if comparison == "in" else pc.and_not(column.is_valid(), found)
 
     def lacks_its_text(self, rows: pa.Table) -> bool:
         """Tell whether it looks for a text that none of these rows has. Any text is valid, so a slip is no error."""
-        if self.condition.comparison[0] in "<>" or column_type(self._operand.type).family != "text":
+        if self.condition.comparison[0] not in "=!" or column_type(self._operands[0].type).family != "text":
             return False
-        return bool(pc.index(rows[self.condition.column], self._operand).as_py() < 0)
+        return bool(pc.index(rows[self.condition.column], self._operands[0]).as_py() < 0)
 
 
-def _operand(where: Condition, column: ColumnType) -> pa.Scalar:
-    """The condition's value, in a type that a column of this type can be compared with."""
+def _is_among(column: pa.ChunkedArray | pa.Array, choices: pa.Array) -> pa.ChunkedArray | pa.Array:
+    column = column.cast(choices.type, safe=False)
+    if pa.types.is_floating(choices.type):  # Adding 0 turns -0.0 into 0.0, which Arrow would tell apart.
+        column, choices = (pc.add(each, pa.scalar(0, each.type)) for each in (column, choices))
+    return pc.is_in(column, value_set=choices)
+
+
+def _operand(where: Condition, text: str, column: ColumnType, argument: str) -> pa.Scalar:
+    """A value of the condition, in a type that a column of this type can be compared with."""
     if column.family == "list":
-        raise Error(f"--where: column '{escape(where.column)}' is {column}, and lists cannot be compared.")
+        raise Error(f"{argument}: column '{escape(where.column)}' is {column}, and lists cannot be compared.")
     orders_text = column.family == "text" and not where.quoted and where.comparison[0] in "<>"
-    if orders_text and _parsed(where.value, pa.float64()) is not None:
+    if orders_text and _parsed(text, pa.float64()) is not None:
         raise Error(
-            f"--where: column '{escape(where.column)}' is text, where 9 sorts after 10. "
+            f"{argument}: column '{escape(where.column)}' is text, where 9 sorts after 10. "
             "Give it a numeric type with --type, or quote the value to compare as text."
         )
-    if (value := _parsed(where.value, column.arrow)) is not None:
+    if (value := _parsed(text, column.arrow)) is not None:
         return value
     # Integers can be compared with 2.5, or with a number past their range.
-    if column.family == "number" and (value := _parsed(where.value, pa.float64())) is not None:
+    if column.family == "number" and (value := _parsed(text, pa.float64())) is not None:
         return value
     # A time with no offset is taken as UTC.
     if isinstance(column, TimestampType):
-        value = _parsed(where.value, pa.timestamp(column.arrow.unit))
+        value = _parsed(text, pa.timestamp(column.arrow.unit))
         if value is not None:
             return value.cast(column.arrow)
-    if (value := column.parse(arrays.strings([where.value]))[0]).is_valid:
+    if (value := column.parse(arrays.strings([text]))[0]).is_valid:
         return value
     raise Error(
-        f"--where: '{escape(where.value)}' is not a value of column '{escape(where.column)}', which is {column}. "
-        "Write numbers plainly and dates as 2024-12-31; for missing values, use --drop-missing."
+        f"{argument}: '{escape(text)}' is not a value of column '{escape(where.column)}', which is {column}. "
+        "Write numbers plainly and dates as 2024-12-31; for missing values, write `is missing` or `is not missing`."
     )
 
 
 def _parsed(text: str, arrow: pa.DataType) -> pa.Scalar | None:
     try:
-        return pa.scalar(text).cast(arrow)
+        return arrays.strings([text]).cast(arrow)[0]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None

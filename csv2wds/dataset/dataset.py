@@ -1,23 +1,24 @@
-"""`Dataset` and `ColumnStats`: a converted dataset as users see it, with its rows, schema and statistics."""
+"""`Dataset`: a converted dataset, or a view of some, as users see it."""
 
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from csv2wds.dataset.brace_pattern import brace_pattern
 from csv2wds.dataset.display import html_table
+from csv2wds.dataset.keys import Key, key_columns
+from csv2wds.dataset.narrowing import filtered, fold_side, sampled
+from csv2wds.dataset.spans import Groups, Windows
+from csv2wds.dataset.statistics import ColumnStats, ViewStatistics
+from csv2wds.dataset.subsets import Subset
+from csv2wds.dataset.views import Rows, View
 from csv2wds.errors import Error, UsageError, counted, whole_number
-from csv2wds.kernels.count import ValueCounts
-from csv2wds.shards.manifest import Shard, shard_number
 from csv2wds.shards.stored import StoredDataset
-from csv2wds.stats.moments import histogram_ranges
-from csv2wds.types import stored_type
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,77 +30,15 @@ class NoSuchRow(Error, IndexError):
     """A row number is outside the dataset."""
 
 
-@dataclass(frozen=True)
-class ColumnStats:
-    """The statistics of one column of a dataset.
-
-    `min`, `max`, `mean`, `std` and `histogram` cover the finite values. They are None, or empty, for text and for a
-    column with no such values. For dates and timestamps, `mean`, `std` and `histogram` count days, or ticks of the
-    column's unit, since 1970.
-
-    Attributes:
-        missing: The number of rows that have no value.
-        min: The least value, as the Python type of the column's values.
-        max: The greatest value.
-        mean: The arithmetic mean. For booleans, it is the share that is true.
-        std: The sample standard deviation, as in pandas. It needs at least two values.
-        infinite: The number of infinite values.
-        distinct: The number of distinct values, or None where `values` is None.
-        histogram: Up to 16 bins as `(start, stop, rows)`. A bin includes its start, and not its stop.
-        items: For lists and vectors, the number of all their items. All statistics but `missing` are of those.
-        missing_items: How many of them are missing.
-        max_length: The most items in one list.
-
-    Example:
-        >>> month = csv2wds.Dataset("flights").stats["month"]
-        >>> month.distinct, round(month.std)
-        (12, 3)
-        >>> start, stop, rows = month.histogram[0]
-        >>> start, stop, rows == month.values[1]
-        (1.0, 2.0, True)
-    """
-
-    missing: int
-    min: Any
-    max: Any
-    mean: float | None
-    std: float | None
-    infinite: int
-    distinct: int | None
-    histogram: list[tuple[float, float, int]] = field(repr=False)
-    items: int | None = field(repr=False)
-    missing_items: int | None = field(repr=False)
-    max_length: int | None = field(repr=False)
-    _name: str = field(repr=False)
-    _stored: StoredDataset = field(repr=False, compare=False)
-
-    @cached_property
-    def values(self) -> dict[Any, int] | None:
-        """How often each value of a text or integer column occurs, commonest first.
-
-        It is None for other types, and for a column with too many values: over 100,000, or over 8 MiB of text, and
-        fewer in wide tables. It is also None for long texts that seldom repeat. The first use reads the values file.
-
-        Example:
-            >>> sorted(csv2wds.Dataset("flights").stats["origin"].values)
-            ['EWR', 'JFK', 'LGA']
-        """
-        if self.distinct is None:
-            return None
-        values, counts = ValueCounts.merge(self._stored.history[self._name])
-        table = pa.table({"value": values, "count": counts})
-        table = table.take(pc.sort_indices(table, [("count", "descending"), ("value", "ascending")]))
-        return dict(zip(table["value"].to_pylist(), table["count"].to_pylist(), strict=True))
-
-
 class Dataset:
-    """A converted dataset on disk, HTTP or S3, as it was when it was opened.
+    """A converted dataset on disk, HTTP or S3, as it was when it was opened, or a view of some of its rows.
 
     Opening it reads the manifest and the index, and no rows. It also works as a map-style dataset in a `DataLoader`.
     But each row that is read that way costs the decoding of its whole block, so train with `Loader`.
 
     Args:
-        url: The dataset's folder or its `manifest.json`, as a path or an `http(s)://` or `s3://` URL.
+        url: The dataset's folder or its `manifest.json`, as a path or an `http(s)://` or `s3://` URL. A list of
+            these, or of datasets with the same columns, joins them: one after the other, with nothing copied.
         storage_options: Keys, endpoint and deadlines for a remote store.
 
     Example:
@@ -109,33 +48,42 @@ class Dataset:
         2013
     """
 
-    # The number, chosen columns and rows of the last block read, so that reading row after row decodes it once.
-    _last_block: tuple[int, list[str] | None, pa.RecordBatch] | None = None
-
-    def __init__(self, url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
-        if not isinstance(url, str | os.PathLike):
-            raise UsageError(f"Dataset needs a path or a URL, not a {type(url).__name__}.")
-        self._stored = StoredDataset.open(os.fspath(url), storage_options)
+    def __init__(
+        self,
+        url: "str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Dataset]",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        given: Sequence[Any] = url if isinstance(url, list | tuple) and url else [url]
+        if wrong := [each for each in given if not isinstance(each, str | os.PathLike | Dataset)]:
+            raise UsageError(f"Dataset needs a path or a URL, not a {type(wrong[0]).__name__}, or a list of datasets.")
+        self._view: View = Rows.join(
+            [
+                each._view
+                if isinstance(each, Dataset)
+                else Rows.of(StoredDataset.open(os.fspath(each), storage_options))
+                for each in given
+            ]
+        )
 
     @property
     def url(self) -> str:
-        """The dataset's folder, without any login or query string.
+        """The dataset's folder, without any login or query string. A view has that of its first dataset.
 
         Example:
             >>> csv2wds.Dataset("flights").url.endswith("flights")
             True
         """
-        return self._stored.store.url
+        return stored(self).store.url
 
     @property
     def schema(self) -> pa.Schema:
-        """The names and Arrow types of the columns.
+        """The names and Arrow types of the columns. For windows and groups, each is a list.
 
         Example:
             >>> csv2wds.Dataset("flights").schema.field("distance").type
             DataType(int64)
         """
-        return self._stored.manifest.schema
+        return self._view.schema
 
     @property
     def pattern(self) -> str:
@@ -147,39 +95,131 @@ class Dataset:
             >>> halves.pattern.rpartition("/")[2]
             'shard-{000000..000001}.tar'
         """
-        return self._stored.store.locate(brace_pattern(self._stored.manifest.shards))
+        if not self._view.is_plain:
+            raise UsageError("A view has no shards of its own. Write them with csv2wds.convert(view, dest).")
+        return stored(self).store.locate(brace_pattern(stored(self).manifest.shards))
 
     @cached_property
     def stats(self) -> Mapping[str, ColumnStats]:
-        """The statistics of each column, by name. They were gathered during the conversion, so no row is read.
+        """The statistics of each column, by name. They are stored, but for a view's own rows, which take one scan.
 
         Example:
             >>> month = csv2wds.Dataset("flights").stats["month"]
             >>> month.min, month.max, month.missing
             (1, 12, 0)
         """
-        stats = {}
-        for column in self._stored.manifest.columns:
-            low, high, histogram = None, None, []
-            if column.min is not None and column.max is not None:
-                low, high = map(stored_type(column.type).scalar.from_number, (column.min, column.max))
-                histogram = histogram_ranges(column.min, column.max, column.histogram or ())
-            numbers = column.missing, low, high, column.mean, column.std, column.infinite, column.distinct
-            of_lists = column.items, column.missing_items, column.max_length
-            stats[column.name] = ColumnStats(*numbers, histogram, *of_lists, column.name, self._stored)
-        return stats
+        return ViewStatistics(self._view.rows).for_users()
+
+    def filter(self, *conditions: str) -> "Dataset":
+        """Return a view of the rows that meet every condition. Their columns are scanned once, and the result cached.
+
+        Args:
+            *conditions: As for `--where`: "month <= 10", "origin in (JFK, LGA)", with `not in`, or "delay is missing",
+                with `is not missing`. A missing value meets no other condition. They are parsed, never evaluated.
+
+        Returns:
+            A view, which copies nothing and goes wherever a dataset does.
+
+        Example:
+            >>> summer = csv2wds.Dataset("flights").filter("month in (6, 7, 8)", "arr_delay is not missing")
+            >>> summer.stats["month"].min, summer.stats["arr_delay"].missing
+            (6, 0)
+        """
+        if not conditions:
+            raise UsageError("filter needs a condition, such as 'month <= 10'.")
+        return self._narrowed("filter", lambda part: filtered(part, conditions, "filter"))
+
+    def sample(self, fraction: float, *, seed: int = 0, by: Key | None = None) -> "Dataset":
+        """Return a view of a random share of the rows, in their stored order.
+
+        Args:
+            fraction: The share, above 0 and at most 1.
+            seed: Fixes the draw.
+            by: A column, or a list of them. About that share of its values is drawn, each with all its rows.
+
+        Returns:
+            A view. Without `by`, it needs no scan.
+
+        Example:
+            >>> flights = csv2wds.Dataset("flights")
+            >>> abs(len(flights.sample(0.01)) - len(flights) / 100) < 1
+            True
+        """
+        return self._narrowed("sample", lambda part: sampled(part, fraction, seed, by))
+
+    def fold(self, index: int, *, of: int, by: Key | None = None, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Divide the rows into random folds, and hold one out. Over all values of `index`, each row is held out once.
+
+        Args:
+            index: The fold to hold out, from 0.
+            of: The number of folds.
+            by: A column, or a list of them. Rows with the same value stay in the same fold.
+            seed: Fixes the folds.
+
+        Returns:
+            A view of the other folds, for training, and a view of this one. Each has statistics of its own rows.
+
+        Example:
+            >>> train, val = csv2wds.Dataset("flights").fold(0, of=5, by="tailnum")
+            >>> set(train.stats["tailnum"].values) & set(val.stats["tailnum"].values)
+            set()
+        """
+        return (
+            self._narrowed("fold", lambda part: fold_side(part, index, of, by, seed, held_out=False)),
+            self._narrowed("fold", lambda part: fold_side(part, index, of, by, seed, held_out=True)),
+        )
+
+    def windows(self, length: int, *, stride: int = 1, by: Key | None = None) -> "Dataset":
+        """Return a view whose samples are consecutive rows. A loader's entries are then `[batch, length, ...]`.
+
+        Args:
+            length: The rows in a window. Keys with fewer give none, and a warning counts them.
+            stride: The rows from the start of one window to that of the next, counted from each key's first row.
+            by: A column, or a list of them. A window stays within one value of it, whose rows must be adjacent.
+
+        Returns:
+            A view that takes no further view. Its `len` counts windows, and as a table it has a list in each cell.
+
+        Example:
+            >>> days = csv2wds.Dataset("flights").windows(24, stride=6)
+            >>> next(iter(csv2wds.Loader(days, 32, columns={"x": ["distance", "hour"]})))["x"].shape
+            torch.Size([32, 24, 2])
+        """
+        sizes = whole_number("windows: length", length, 1), whole_number("windows: stride", stride, 1)
+        if max(sizes) >= 1 << 31:
+            raise UsageError(f"windows: length and stride must be below 2**31, not {max(sizes):,}.")
+        return wrap(Windows(self._rows("windows"), key_columns(stored(self), by, "windows: by"), *sizes))
+
+    def groups(self, by: Key) -> "Dataset":
+        """Return a view whose samples are all rows of one key. A batch has flat rows, and their `__offsets__`.
+
+        Args:
+            by: A column, or a list of them. The rows of each value must be adjacent, as `convert --sort-by` makes them.
+
+        Returns:
+            A view that takes no further view. Its `len` counts groups, and as a table it has a list in each cell.
+
+        Example:
+            >>> import pandas as pd
+            >>> clicks = csv2wds.convert(pd.DataFrame({"query": ["a", "a", "b"], "rank": [1, 2, 1]}), "clicks")
+            >>> next(iter(csv2wds.Loader(clicks.groups("query"), 2, shuffle=False)))["__offsets__"].tolist()
+            [0, 2, 3]
+        """
+        return wrap(Groups(self._rows("groups"), key_columns(stored(self), () if by is None else by, "groups: by")))
 
     def __len__(self) -> int:
-        """Return the number of rows."""
-        return self._stored.manifest.rows
+        """Return the number of rows, or of windows or groups."""
+        return len(self._view)
 
     def __repr__(self) -> str:
+        if not self._view.is_plain:  # Its length may take a scan.
+            return f"Dataset({self._view.name}, columns={len(self.schema):,})"
         return f"Dataset({self.url!r}, rows={len(self):,}, columns={len(self.schema):,})"
 
     def _repr_html_(self) -> str:
         """Show the size, the types and the first rows in a notebook. That reads the start of the dataset."""
         names = self.schema.names
-        caption = f"{self.url}: {counted(len(self), 'row')}, {counted(len(names), 'column')}"
+        caption = f"{self._view.name}: {counted(len(self), 'row')}, {counted(len(names), 'column')}"
         if len(names) > _SHOWN_COLUMNS:
             caption += f". These are the first {_SHOWN_COLUMNS}: choose others with head(columns=[...])."
         return html_table(self.take(range(min(_SHOWN_ROWS, len(self))), names[:_SHOWN_COLUMNS]), caption)
@@ -227,7 +267,7 @@ class Dataset:
             >>> next(iter(flights)) == flights[0]
             True
         """
-        for record_batch in self._stored.batches():
+        for record_batch in self._view.batches():
             yield from record_batch.to_pylist()
 
     def head(self, n: int = 5, columns: Sequence[str] | None = None) -> "pd.DataFrame":
@@ -265,28 +305,17 @@ class Dataset:
             >>> csv2wds.Dataset("flights").take([5, 2, 5]).shape
             (3, 19)
         """
-        if columns is not None:
-            columns = list(dict.fromkeys(self._stored.column_names(columns)))
+        names = self.schema.names if columns is None else list(dict.fromkeys(stored(self).column_names(columns)))
         rows = np.asarray(indices)
         if not rows.size:
-            return self.schema.empty_table().select(self.schema.names if columns is None else columns)
+            return self.schema.empty_table().select(names)
         if rows.ndim != 1 or rows.dtype.kind not in "iu":
             raise UsageError("take() needs a flat list of row numbers.")
         if len(outside := rows[(rows < -len(self)) | (rows >= len(self))]):
-            raise NoSuchRow(f"There is no row {outside[0]:,}: {self.url} has {len(self):,} rows, numbered from 0.")
-        rows = rows.astype(np.int64) % len(self)
-        order = np.argsort(rows, kind="stable")
-        rows, starts = rows[order], self._stored.index.starts
-        block_numbers, firsts = np.unique(np.searchsorted(starts, rows, "right") - 1, return_index=True)
-        numbers, last = block_numbers.tolist(), self._last_block
-        blocks = (
-            [last[2]] if last and (numbers, columns) == ([last[0]], last[1]) else self._stored.batches(numbers, columns)
-        )
-        taken = []
-        for block, number, wanted in zip(blocks, numbers, np.split(rows, firsts[1:]), strict=True):
-            taken.append(block.take(wanted - starts[number]))
-            self._last_block = number, columns, block
-        return pa.Table.from_batches(taken).take(np.argsort(order))
+            raise NoSuchRow(
+                f"There is no row {outside[0]:,}: {self._view.name} has {len(self):,} rows, numbered from 0."
+            )
+        return self._view.take(rows.astype(np.int64) % len(self), names)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Read all rows into memory as an Arrow table.
@@ -301,9 +330,8 @@ class Dataset:
             >>> csv2wds.Dataset("flights").to_arrow(["origin", "dest"]).column_names
             ['origin', 'dest']
         """
-        return pa.Table.from_batches(
-            self._stored.batches(columns=None if columns is None else self._stored.column_names(columns))
-        )
+        names = self.schema.names if columns is None else stored(self).column_names(columns)
+        return pa.Table.from_batches(self._view.batches(names)) if len(self) else self.take([], names)
 
     def to_pandas(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """Read all rows into memory as a DataFrame.
@@ -324,43 +352,29 @@ class Dataset:
     def _to_frame(self, table: pa.Table) -> "pd.DataFrame":
         from csv2wds.dataset.to_pandas import to_frame  # Importing pandas is slow.
 
-        return to_frame(table, self._stored.with_missing)
+        return to_frame(table, self._view.rows.with_missing)
+
+    def _rows(self, method: str) -> Rows:
+        if self._view is not self._view.rows:
+            raise UsageError(f"{method}() cannot follow {self._view.call[1:]}, which must come last. Call it before.")
+        return self._view.rows
+
+    def _narrowed(self, method: str, narrow: Callable[[Subset], Subset]) -> "Dataset":
+        return wrap(Rows(list(map(narrow, self._rows(method).parts))))
+
+
+def view_of(dataset: Dataset) -> View:
+    """Give the rest of the package what is behind a `Dataset`."""
+    return dataset._view
 
 
 def stored(dataset: Dataset) -> StoredDataset:
-    """Give the rest of the package the store, manifest and index behind a `Dataset`."""
-    return dataset._stored
+    """Return the store, manifest and index under a `Dataset`, or under the first of several that are joined."""
+    return dataset._view.rows.first
 
 
-def wrap(opened: StoredDataset) -> Dataset:
-    """The reverse of `stored`."""
+def wrap(view: View | StoredDataset) -> Dataset:
+    """The reverse of `view_of` and `stored`."""
     dataset = Dataset.__new__(Dataset)
-    dataset._stored = opened
+    dataset._view = view if isinstance(view, View) else Rows.of(view)
     return dataset
-
-
-def brace_pattern(shards: Sequence[Shard]) -> str:
-    """Return a pattern such as `shard-{000000..000007}.tar`, which expands to the names of the shards in order."""
-    ranges: list[list[int]] = []
-    for shard in shards:
-        number = shard_number(shard.name) or 0
-        if ranges and _continues(ranges[-1], number):
-            ranges[-1].append(number)
-        else:
-            ranges.append([number])
-    parts = list(map(_format_range, ranges))
-    return f"shard-{parts[0]}.tar" if len(parts) == 1 else f"shard-{{{','.join(parts)}}}.tar"
-
-
-def _continues(numbers: list[int], number: int) -> bool:
-    """A range in braces rises in equal strides, and pads all its numbers to the same width."""
-    stride = number - numbers[-1]
-    same_width = len(f"{number:06d}") == len(f"{numbers[0]:06d}")
-    return stride > 0 and same_width and (len(numbers) == 1 or stride == numbers[1] - numbers[0])
-
-
-def _format_range(numbers: list[int]) -> str:
-    if len(numbers) == 1:
-        return f"{numbers[0]:06d}"
-    stride = numbers[1] - numbers[0]
-    return f"{{{numbers[0]:06d}..{numbers[-1]:06d}{'' if stride == 1 else f'..{stride}'}}}"

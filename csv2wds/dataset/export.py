@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from csv2wds.arrays import text_offsets
+from csv2wds.dataset.views import View
 from csv2wds.kernels.encode import encode_json_lines
-from csv2wds.shards.stored import StoredDataset
 from csv2wds.storage.store import Write
 from csv2wds.threads import Pool, usable_cores
 from csv2wds.types import column_types
@@ -23,23 +23,23 @@ _FORMULA = r"^([=+\-@\t\r])"
 _ROW_GROUP_BYTES = 64 << 20
 
 
-def export_csv(stored: StoredDataset, write: Write, *, for_spreadsheet: bool = False) -> None:
+def export_csv(view: View, write: Write, *, for_spreadsheet: bool = False) -> None:
     """Write CSV that converts back to the same values. `for_spreadsheet` puts ' before what looks like a formula."""
-    names = stored.manifest.schema.names
+    names = view.schema.names
     write((",".join(_quote(pa.array(names), for_spreadsheet).to_pylist()) + "\n").encode())
-    _write_lines(stored, write, lambda record_batch: _csv_lines(record_batch, for_spreadsheet))
+    _write_lines(view, write, lambda record_batch: _csv_lines(record_batch, for_spreadsheet))
 
 
-def export_json_lines(stored: StoredDataset, write: Write) -> None:
-    _write_lines(stored, write, encode_json_lines)
+def export_json_lines(view: View, write: Write) -> None:
+    _write_lines(view, write, encode_json_lines)
 
 
-def export_parquet(stored: StoredDataset, write: Write) -> None:
+def export_parquet(view: View, write: Write) -> None:
     """Write Parquet with zstd, holding one row group in memory at a time."""
     file = SimpleNamespace(write=lambda data: write(bytes(data)), closed=False)  # all that Arrow needs of a file
-    with pq.ParquetWriter(file, stored.manifest.schema, compression="zstd") as writer:
+    with pq.ParquetWriter(file, view.schema, compression="zstd") as writer:
         row_group, size = [], 0
-        for record_batch in stored.batches():
+        for record_batch in view.batches():
             row_group.append(record_batch)
             size += record_batch.get_total_buffer_size()
             if size > _ROW_GROUP_BYTES:
@@ -49,9 +49,9 @@ def export_parquet(stored: StoredDataset, write: Write) -> None:
             writer.write_table(pa.Table.from_batches(row_group))
 
 
-def _write_lines(stored: StoredDataset, write: Write, format_lines: Callable[[pa.RecordBatch], pa.Array]) -> None:
+def _write_lines(view: View, write: Write, format_lines: Callable[[pa.RecordBatch], pa.Array]) -> None:
     with Pool(usable_cores()) as pool:
-        for lines in pool.map(format_lines, stored.batches()):
+        for lines in pool.map(format_lines, view.batches()):
             offsets = text_offsets(lines)
             write(lines.buffers()[2][offsets[0] : offsets[-1]].to_pybytes())
 

@@ -1,85 +1,65 @@
-"""A scan: one parallel pass over some columns of a dataset, for what its stored statistics do not say.
-
-The result is kept on disk under the dataset's fingerprint and the question. One process computes it while the others
-wait, and all then map the same file into memory.
-"""
+"""A scan: one parallel pass over some columns of a dataset, for what its stored statistics do not say."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from pathlib import Path
+from itertools import chain
 from typing import TypeVar
 
 import pyarrow as pa
-import xxhash
 
-from csv2wds.errors import Error, format_names
+from csv2wds.dataset.column_reads import ColumnReader
+from csv2wds.errors import format_names
 from csv2wds.shards.decode import Decoder
 from csv2wds.shards.reader import BlockReader, reading_threads
 from csv2wds.shards.stored import StoredDataset
-from csv2wds.storage.once import compute_once
 from csv2wds.threads import Pool
 
 T = TypeVar("T")
 log = logging.getLogger("csv2wds")
 
 _SECONDS_BETWEEN_LINES = 10.0
-
-
-def default_cache_dir() -> str:
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "csv2wds")
-
-
-def cached(
-    dataset: StoredDataset, question: Sequence[object], answer: Callable[[], pa.Table], cache_dir: str
-) -> pa.Table:
-    """Return `answer()`, from the cache if it is there. `question` must hold all else that it depends on."""
-    key = xxhash.xxh3_128_hexdigest(ascii([dataset.manifest.fingerprint, *question]).encode())
-
-    def write(folder: Path) -> None:
-        table, draft = answer().combine_chunks(), folder / "answer"
-        with pa.ipc.new_file(os.fspath(draft), table.schema) as file:
-            file.write_table(table)
-        draft.rename(folder / f"{_checksum(_mapped(draft))}.arrow")
-
-    def read(folder: Path) -> pa.Table:
-        for path in folder.glob("*.arrow"):
-            if _checksum(content := _mapped(path)) == path.stem:
-                return pa.ipc.open_file(content).read_all()
-        raise Error(f"{folder} is damaged. Delete it.")
-
-    return compute_once(Path(cache_dir).expanduser() / "scans" / key, write, read)
+_BLOCKS_IN_A_TASK = 4  # on a disk, where handing a task to a thread costs as much as decoding a column
 
 
 def scan(
-    dataset: StoredDataset, columns: Sequence[str], function: Callable[[pa.RecordBatch], T]
+    dataset: StoredDataset,
+    columns: Sequence[str],
+    function: Callable[[int, pa.RecordBatch], T],
+    blocks: Sequence[int],
+    *,
+    by_column: bool = False,
 ) -> Generator[T, None, None]:
-    """Yield `function` of these columns of each block, in order. It runs on several threads at once."""
-    manifest, blocks = dataset.manifest, len(dataset.index)
-    reader, decoder = (
-        BlockReader(dataset.store, manifest.shards, dataset.index),
-        Decoder(manifest.layout, manifest.schema, columns),
-    )
+    """Yield `function` of the number and these columns of each block, in order. It runs on several threads at once.
 
-    def read(block: int) -> T:
-        return function(reader.decode(block, reader.fetch([block])[0], decoder))
+    With `by_column`, it may fetch just those columns' bytes. The results then hold unless it raises `Unverified`.
+    """
+    manifest = dataset.manifest
+    reader = BlockReader(dataset.store, manifest.shards, dataset.index)
+    decoder = Decoder(manifest.layout, manifest.schema, columns)
+    partly = ColumnReader.if_worthwhile(dataset, reader, decoder, len(blocks)) if by_column else None
+    wanted, blocks = set(blocks) if partly else (), range(len(dataset.index)) if partly else blocks
+    together = 1 if dataset.store.high_latency else _BLOCKS_IN_A_TASK
 
-    due = time.monotonic() + _SECONDS_BETWEEN_LINES
-    with Pool(reading_threads(16 if dataset.store.high_latency else 2, len(columns))) as pool, closing(reader):
-        for done, result in enumerate(pool.map(read, range(blocks))):
+    def read(first: int) -> list[T]:
+        if partly:
+            rows = partly.read(first)
+            return [function(first, rows)] if first in wanted else []
+        some = blocks[first : first + together]
+        return [function(block, reader.decode(block, reader.fetch([block])[0], decoder)) for block in some]
+
+    def logged(results: Generator[list[T], None, None]) -> Generator[list[T], None, None]:
+        due = time.monotonic() + _SECONDS_BETWEEN_LINES
+        for done, result in enumerate(results):
             if time.monotonic() >= due:
                 due = time.monotonic() + _SECONDS_BETWEEN_LINES
-                what = f"{format_names(columns, 3)} of {dataset.store.url}"
-                log.warning("Scanning %s: %d%%. Later runs will reuse the result.", what, 100 * done // blocks)
+                what, share = f"{format_names(columns, 3)} of {dataset.store.url}", done * together / len(blocks)
+                log.warning("Scanning %s: %d%%. Later runs will reuse the result.", what, 100 * share)
             yield result
 
-
-def _mapped(path: Path) -> pa.Buffer:
-    with pa.memory_map(os.fspath(path)) as file:
-        return file.read_buffer()
-
-
-def _checksum(content: pa.Buffer) -> str:
-    return xxhash.xxh3_64_hexdigest(content)
+    threads = reading_threads(16 if dataset.store.high_latency else 2, len(columns))
+    with Pool(threads) as pool, closing(reader), closing(partly or reader):
+        yield from chain.from_iterable(logged(pool.map(read, range(0, len(blocks), together))))
+    if partly:
+        partly.verify()

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, take_rows
+from csv2wds.arrays import Ints, edges_of, ranges, take_rows
 from csv2wds.errors import Error, UsageError, escape, format_names
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
 from csv2wds.kernels.lists import ListSpec, encode_lists, join_lists, take_lists
@@ -26,27 +26,38 @@ OUTPUTS = ("torch", "numpy", "arrow", "pandas")
 TABLE_OUTPUTS = ("arrow", "pandas")  # These keep plain columns exactly as they are stored.
 # The metadata entries, which say where a sample came from.
 ROW, REPEAT, SOURCE = "__row__", "__repeat__", "__source__"
+OFFSETS = "__offsets__"  # of the groups among the rows of a batch
 
 
 class SampleArrays(NamedTuple):
-    """Samples in their final dtypes. The first axis of each array, and of the table, counts samples."""
+    """Samples in their final dtypes. The first axis of each array, and of the table, counts samples.
+
+    If a sample has several rows, it counts rows instead. Only the dense arrays of windows have an axis for each.
+    """
 
     dense: list[Array]  # A matrix for each dense entry, and then a vector for each metadata entry.
     table: pa.RecordBatch | pa.Table | None
     lists: Sequence[list[Any]] = ()  # In place of the table, the values of `BatchBuilder.text_lists`.
     ragged: Sequence[Ragged] = ()  # for each of `BatchBuilder.list_specs`
+    offsets: Ints | None = None  # of the rows of each window or group
 
     @property
     def size(self) -> int:
+        if self.offsets is not None:
+            return len(self.offsets) - 1
         if self.ragged:
             return len(self.ragged[0].offsets) - 1
         return len(self.dense[0] if self.dense else self.lists[0] if self.lists else self.table or ())
 
     def take(self, samples: Ints) -> "SampleArrays":
-        table = None if self.table is None else take_rows(self.table, samples)
-        lists = [[values[sample] for sample in samples.tolist()] for values in self.lists]
-        ragged = [take_lists(each, samples) for each in self.ragged]
-        return SampleArrays([array.take(samples, 0) for array in self.dense], table, lists, ragged)
+        rows, offsets = samples, None
+        if self.offsets is not None:
+            sizes = np.diff(self.offsets)[samples]
+            rows, offsets = ranges(self.offsets[samples], sizes), edges_of(sizes)
+        dense = [array.take(samples if len(array) == self.size else rows, 0) for array in self.dense]
+        table = None if self.table is None else take_rows(self.table, rows)
+        lists = [[values[row] for row in rows.tolist()] for values in self.lists]
+        return SampleArrays(dense, table, lists, [take_lists(each, rows) for each in self.ragged], offsets)
 
     @classmethod
     def concatenate(cls, parts: Sequence["SampleArrays"]) -> "SampleArrays":
@@ -55,7 +66,9 @@ class SampleArrays(NamedTuple):
         dense = [np.concatenate(arrays) for arrays in zip(*(part.dense for part in parts), strict=True)]
         table = None if parts[0].table is None else pa.concat_tables([pa.table(part.table) for part in parts])
         lists = [list(chain(*pieces)) for pieces in zip(*(part.lists for part in parts), strict=True)]
-        return cls(dense, table, lists, list(map(join_lists, zip(*(part.ragged for part in parts), strict=True))))
+        ragged = list(map(join_lists, zip(*(part.ragged for part in parts), strict=True)))
+        sizes = [np.diff(part.offsets) for part in parts if part.offsets is not None]
+        return cls(dense, table, lists, ragged, edges_of(np.concatenate(sizes)) if sizes else None)
 
 
 class BatchBuilder:
@@ -190,12 +203,21 @@ class BatchBuilder:
 
     def formatter(self) -> Callable[[SampleArrays], Any]:
         """Return the function that makes the user's batch. It runs at every step, so all else is decided here."""
-        as_table = self._output in TABLE_OUTPUTS
-        wrap: Callable[[Array], Any] = _to_arrow if as_table else lambda array: array
+        format_entries = self._entry_formatter()
+        if self._output in TABLE_OUTPUTS:
+            return lambda samples: self._to_table(format_entries(samples))
+        return format_entries
+
+    def _wrapper(self) -> Callable[[Array], Any]:
+        """Return the function that makes an array into what a batch holds."""
         if self._output == "torch":
             import torch
 
-            wrap = torch.from_numpy
+            return torch.from_numpy
+        return _to_arrow if self._output in TABLE_OUTPUTS else lambda array: array
+
+    def _entry_formatter(self) -> Callable[[SampleArrays], dict[str, Any]]:
+        as_table, wrap = self._output in TABLE_OUTPUTS, self._wrapper()
         matrices = [
             (
                 name,
@@ -213,9 +235,9 @@ class BatchBuilder:
         filled = [(name, e.fill) for name, e in self._entries.items() if isinstance(e, Plain) and e.fill is not None]
         template = dict.fromkeys([*self._entries, *self.metadata])
 
-        def format_batch(samples: SampleArrays) -> Any:
+        def format_batch(samples: SampleArrays) -> dict[str, Any]:
             batch: dict[str, Any] = template.copy()
-            dense, table, lists, ragged = samples
+            dense, table, lists, ragged, _ = samples
             for (name, shape, finish), array in zip(matrices, dense, strict=False):
                 batch[name] = finish(array.reshape(shape) if shape else array)
             for name, part, format_lists in of_lists:
@@ -232,7 +254,7 @@ class BatchBuilder:
             for name, fill in filled:
                 texts = batch[name]
                 batch[name] = texts.fill_null(fill) if as_table else [fill if text is None else text for text in texts]
-            return self._to_table(batch) if as_table else batch
+            return batch
 
         return format_batch
 

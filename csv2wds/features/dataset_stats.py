@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from csv2wds import arrays
+from csv2wds.dataset.statistics import ViewStatistics
+from csv2wds.dataset.views import Rows
 from csv2wds.errors import Error, escape, type_flag, unknown_column
 from csv2wds.features.scans import Moments, scan_counts, scan_moments
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.samples import NumberSpec
-from csv2wds.shards.stored import StoredDataset
 from csv2wds.stats.statistics import Column
 from csv2wds.types import FLOAT64, INT64, ColumnType, ListType, column_type, storable_type
 
@@ -21,17 +22,18 @@ from csv2wds.types import FLOAT64, INT64, ColumnType, ListType, column_type, sto
 class DatasetStats:
     """The types and statistics of one dataset, or of all sources of a mix together.
 
-    For tars with no manifest, `datasets` is empty. All that is known then is what their first rows show. What the
-    stored statistics do not say comes from a scan, which is kept in `cache_dir`.
+    For tars with no manifest, `views` is empty. All that is known then is what their first rows show.
+
+    Means, scales and vocabularies are those of a view's own rows, which may take a scan. Gaps and ranges are those of
+    the datasets under it, unless asked for as `exact`: that is free, and gives every fold the same dtypes.
     """
 
-    def __init__(
-        self, datasets: Sequence[StoredDataset] = (), first_rows: pa.Table | None = None, cache_dir: str = ""
-    ) -> None:
-        self._cache_dir = cache_dir
-        self.datasets, self.schemas = datasets, [dataset.manifest.schema for dataset in datasets]
-        self.with_missing = {name for dataset in datasets for name in dataset.with_missing}
-        self._columns = [{column.name: column for column in dataset.manifest.columns} for dataset in datasets]
+    def __init__(self, views: Sequence[Rows] = (), first_rows: pa.Table | None = None) -> None:
+        self.views, self.schemas = views, [view.schema for view in views]
+        self.with_missing = {name for view in views for name in view.with_missing}
+        self._own = list(map(ViewStatistics, views))
+        manifests = [part.stored.manifest for view in views for part in view.parts]
+        self._stored = [{column.name: column for column in manifest.columns} for manifest in manifests]
         if first_rows is not None:
             self.schemas = [first_rows.schema]
             self.with_missing = {name for name in first_rows.column_names if first_rows[name].null_count}
@@ -41,13 +43,16 @@ class DatasetStats:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for schema in self.schemas for name in schema.names))
 
-    def has_gaps(self, name: str) -> bool:
+    def has_gaps(self, name: str, *, exact: bool = False) -> bool:
         """Whether a batch needs a stand-in for a missing value of this column. A missing list is just an empty one."""
+        if exact and not self.has_gaps(name):
+            return False
+        has_missing = name in self.with_missing
+        if exact and self.views:
+            has_missing = any(column.missing for column in self._columns(name, exact))
         if name in self._lists and isinstance(kind := self.column_type(name), ListType):
-            return bool(kind.length and name in self.with_missing) or any(
-                each.missing_items for each, _ in self._in_each_source(name)
-            )
-        return name in self.with_missing
+            return bool(kind.length and has_missing) or any(each.missing_items for each in self._columns(name, exact))
+        return has_missing
 
     def arrow_type(self, name: str, argument: str = "columns") -> pa.DataType:
         """Return a column's Arrow type. Where sources have different types of number, it is int64 or float64.
@@ -56,7 +61,7 @@ class DatasetStats:
         """
         for source, schema in enumerate(self.schemas):
             if not isinstance(name, str) or schema.get_field_index(name) < 0:
-                where = f"{argument}, in {self.datasets[source].store.url}" if len(self.schemas) > 1 else argument
+                where = f"{argument}, in {self.views[source].name}" if len(self.schemas) > 1 else argument
                 raise unknown_column(name, schema.names, where)
         arrow_types = {schema.field(name).type for schema in self.schemas}
         if len(arrow_types) == 1:
@@ -76,9 +81,9 @@ class DatasetStats:
             raise Error(f"Column '{escape(name)}' holds {arrow}, which cannot be loaded. Leave it out with columns=.")
         return found
 
-    def value_range(self, name: str) -> tuple[float, float]:
+    def value_range(self, name: str, *, exact: bool = False) -> tuple[float, float]:
         """Return the least and the greatest value, in the units of a batch, or zeros if they are not known."""
-        ends = [end for column, _ in self._in_each_source(name) for end in (column.min, column.max) if end is not None]
+        ends = [end for column in self._columns(name, exact) for end in (column.min, column.max) if end is not None]
         low, high, unit = min(ends, default=0), max(ends, default=0), self.column_type(name).scalar.tensor_unit
         return (low, high) if unit == 1 else (low / unit, high / unit)  # Dividing by 1 would round large integers.
 
@@ -90,10 +95,11 @@ class DatasetStats:
         """Return each column's mean and standard deviation after the spec's clip and log. A scale of 0 becomes 1."""
         self._require_statistics(spec.columns[0])
         if spec.log or spec.clip != (-math.inf, math.inf):
-            by_column = list(zip(*(scan_moments(each, spec, self._cache_dir) for each in self.datasets), strict=True))
+            by_column = list(zip(*(scan_moments(each, spec) for each in self.views), strict=True))
             units = [1] * len(by_column)
         else:
-            by_column = [tuple(_stored_moments(*each) for each in self._in_each_source(name)) for name in spec.columns]
+            sizes = list(map(len, self.views))
+            by_column = [tuple(map(_stored_moments, self._columns(name, True), sizes)) for name in spec.columns]
             units = [self.column_type(name).scalar.tensor_unit for name in spec.columns]
         pairs = list(zip(map(Moments.pooled, by_column), units, strict=True))
         scales = [math.sqrt(each.squares / max(1, each.size - 1)) / unit or 1.0 for each, unit in pairs]
@@ -116,8 +122,8 @@ class DatasetStats:
             )
         total, *later = (
             ValueCounts(values.cast(kind.arrow), counts)
-            for dataset in self.datasets
-            for values, counts in dataset.history.get(name) or [scan_counts(dataset, name, self._cache_dir)]
+            for view, own in zip(self.views, self._own, strict=True)
+            for values, counts in own.history.get(name) or [scan_counts(view, name)]
         )
         vocabulary = _frequent(total, min_count)
         for generation in later:
@@ -130,19 +136,18 @@ class DatasetStats:
         return arrays.pick(vocabulary, np.sort(np.argsort(-total.counts[places], kind="stable")[:max_values]))
 
     def stored_values(self, name: str) -> list[pa.Array]:
-        """Return those values of a column that are known without a scan."""
-        return [counts.values for dataset in self.datasets for counts in dataset.history.get(name, ())]
+        """Return those values of a column that its statistics hold."""
+        return [counts.values for own in self._own for counts in own.history.get(name, ())]
 
     def _require_statistics(self, name: str) -> None:
-        if not self.datasets:
+        if not self.views:
             raise Error(
                 f"Shards with no manifest have no statistics to encode '{escape(name)}' with. Pass stats_from=."
             )
 
-    def _in_each_source(self, name: str) -> list[tuple[Column, int]]:
-        """Return the column's stored statistics in each dataset, with that dataset's number of rows."""
-        pairs = zip(self._columns, self.datasets, strict=True)
-        return [(columns[name], dataset.manifest.rows) for columns, dataset in pairs]
+    def _columns(self, name: str, exact: bool) -> list[Column]:
+        """Return the column's statistics in each view, or else those that are stored in each dataset."""
+        return [columns[name] for columns in ([own.columns for own in self._own] if exact else self._stored)]
 
 
 def _stored_moments(column: Column, rows: int) -> Moments:

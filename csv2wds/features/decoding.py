@@ -19,7 +19,8 @@ def decode_entry(name: str, entry: Numbers | Codes, schema: pa.Schema, given: An
         values = np.fromiter(_values(name, entry, 0, _to_numpy(given.values)), object)
         return {entry.columns[0]: Ragged(values, _to_numpy(given.offsets)).tolist()}
     widths, array = [spec.length or 1 for spec in specs] or [1] * len(entry.columns), _to_numpy(given)
-    if sum(widths) > 1 and sum(widths) not in (array.size, np.prod(array.shape[1:])):
+    # Windows have a second axis, and are decoded as their rows, one after the other.
+    if sum(widths) > 1 and sum(widths) not in (array.size, np.prod(array.shape[1:]), np.prod(array.shape[2:])):
         raise _misfit(name, entry, sum(widths))
     parts = np.split(array.reshape(-1, sum(widths)), np.cumsum(widths)[:-1], axis=1)
     decoded = {}

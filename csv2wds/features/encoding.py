@@ -13,7 +13,8 @@ from csv2wds.errors import Error, UsageError, escape, format_names, one_of, unkn
 from csv2wds.features import saved
 from csv2wds.features.batch_builder import OUTPUTS, BatchBuilder, SampleArrays
 from csv2wds.features.decoding import decode_entry
-from csv2wds.features.entries import Codes, Entry, Numbers
+from csv2wds.features.entries import Codes, Entry, Numbers, WindowPart
+from csv2wds.features.span_builder import GroupBuilder, WindowBuilder
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.kernels.lists import ListPieces
 from csv2wds.types import column_type, storable_type
@@ -35,8 +36,8 @@ class Encoding:
         torch.Size([1, 1])
     """
 
-    def __init__(self, entries: Mapping[str, Entry], schema: pa.Schema) -> None:
-        self._entries, self._schema = entries, schema
+    def __init__(self, entries: Mapping[str, Entry], schema: pa.Schema, parts: Mapping[str, WindowPart]) -> None:
+        self._entries, self._schema, self._parts = entries, schema, parts
 
     @property
     def columns(self) -> list[str]:
@@ -45,6 +46,8 @@ class Encoding:
 
     def __call__(self, rows: Any, output: str = "torch") -> Any:
         """Encode rows as the batch that a loader would give for them. NaN counts as missing.
+
+        It makes no windows: every entry has all the rows given, whatever its `rows`.
 
         Args:
             rows: A DataFrame of pandas or Polars, any table with Arrow's stream interface, a dict of columns, or a list
@@ -64,7 +67,7 @@ class Encoding:
         table = self._to_record_batch(rows)
         if hasattr(rows, "iloc"):
             self._warn_of_lost_words(table)
-        builder = batch_builder(self, output)
+        builder = BatchBuilder(self._entries, self._schema, output)
         dense = builder.allocate(len(table))
         kept, lists = builder.write(table, dense, slice(None))
         ragged = [
@@ -93,7 +96,8 @@ class Encoding:
         if not entries:
             raise UsageError("without() would leave no entry. Name fewer of them.")
         used = {column for entry in entries.values() for column in entry.columns}
-        return Encoding(entries, pa.schema(field for field in self._schema if field.name in used))
+        parts = {name: part for name, part in self._parts.items() if name in entries}
+        return Encoding(entries, pa.schema(field for field in self._schema if field.name in used), parts)
 
     def cardinalities(self, name: str) -> list[int]:
         """Count the codes of each column of a `Categorical` or `Label` entry, 0 included.
@@ -140,7 +144,7 @@ class Encoding:
             >>> csv2wds.Encoding.from_json(text)
             Encoding('distance')
         """
-        return saved.dump(self._entries, self._schema)
+        return saved.dump(self._entries, self._schema, self._parts)
 
     @classmethod
     def from_json(cls, text: str) -> "Encoding":
@@ -237,9 +241,18 @@ class Encoding:
         return entry
 
 
-def batch_builder(encoding: Encoding, output: str, **options: Any) -> BatchBuilder:
+def batch_builder(
+    encoding: Encoding, output: str, *, window: int | None = None, groups: bool = False, **options: Any
+) -> BatchBuilder:
     """Return a builder of this encoding's batches. It is not a method, so that it stays out of the public interface."""
-    return BatchBuilder(encoding._entries, encoding._schema, output, **options)
+    if window:
+        return WindowBuilder(encoding._entries, encoding._schema, output, window, encoding._parts, **options)
+    if encoding._parts:
+        raise UsageError(
+            f"columns[{next(iter(encoding._parts))!r}]: rows= takes a part of each window, and this source has no "
+            "windows. Load dataset.windows(n), or leave out rows=."
+        )
+    return (GroupBuilder if groups else BatchBuilder)(encoding._entries, encoding._schema, output, **options)
 
 
 def _to_array(values: Any) -> pa.Array | pa.ChunkedArray:

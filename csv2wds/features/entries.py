@@ -122,6 +122,7 @@ class Dates:
 
 
 Entry = Plain | Numbers | Codes | Dates
+WindowPart = slice | int  # the rows of each window that an entry takes
 
 
 def list_specs(entry: Numbers | Codes, schema: pa.Schema) -> list[ListSpec]:

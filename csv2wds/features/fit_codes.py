@@ -45,9 +45,10 @@ def fit_label(key: str, name: str, data: DatasetStats, stats: DatasetStats) -> C
             f"{subject} is {kind}, and classes are text, integers or booleans. For a target of regression use Numeric, "
             f"or else convert again with {type_flag(name, 'int64')}."
         )
-    if data.has_gaps(name):
+    if data.has_gaps(name, exact=True):
         raise Error(
-            f"{subject} has missing labels. Convert with --drop-missing, or use Categorical to give them code 0."
+            f"{subject} has missing labels. Convert with --drop-missing, leave them out with filter(), or use "
+            "Categorical to give them code 0."
         )
     stats.arrow_type(name, "stats_from")  # Raises if there is no such column.
     words = stats.vocabulary(name)

@@ -9,7 +9,7 @@ from csv2wds.errors import Error, escape, format_names, type_flag, warn
 from csv2wds.features.dataset_stats import DatasetStats
 from csv2wds.features.entries import Numbers
 from csv2wds.features.specs import INTEGER_TYPES, Numeric
-from csv2wds.kernels.samples import clip_and_log
+from csv2wds.kernels.samples import Array, clip_and_log
 
 _FLOAT16_MAX = 65_504
 
@@ -29,6 +29,8 @@ def fit_numeric(
         keep_last=feature.keep == "last" or None,
     )
     ranges = np.clip([data.value_range(name) for name in names], *entry.spec.clip)
+    if not _are_harmless(feature, ranges):  # A view may have left out the values that are in the way.
+        ranges = np.clip([data.value_range(name, exact=True) for name in names], *entry.spec.clip)
     if feature.log and (low := [name for name, (least, _) in zip(names, ranges, strict=True) if least <= -1]):
         raise Error(
             f"columns[{key!r}]: {format_names(low)} can be -1 or less, where log(1 + value) is no number. "
@@ -54,6 +56,12 @@ def fit_numeric(
     return replace(entry, shift=means, scale=scales, fill=fill) if feature.normalize else replace(entry, fill=fill)
 
 
+def _are_harmless(feature: Numeric, ranges: Array) -> bool:
+    if feature.dtype in INTEGER_TYPES:
+        return bool(np.iinfo(feature.dtype).min <= ranges.min() and ranges.max() <= np.iinfo(feature.dtype).max)
+    return not (feature.log and ranges.min() <= -1)
+
+
 def _require_moments(source: str, names: list[str], stats: DatasetStats) -> None:
     for name in names:
         if not (kind := stats.column_type(name, "stats_from")).scalar.has_moments:
@@ -71,7 +79,7 @@ def _require_integers(key: str, feature: Numeric, ranges: dict[str, list[float]]
             raise Error(
                 f"{subject}, which is {kind}. Choose a float, or convert again with {type_flag(name, 'int64')}."
             )
-        if data.has_gaps(name) and feature.fill is None:
+        if feature.fill is None and data.has_gaps(name, exact=True):
             raise Error(f"{subject}, which has missing values. Pass fill=.")
         if least < limits.min or greatest > float(limits.max) or data.value_range(name)[1] >= 2**63:
             raise Error(f"{subject}, which runs from {least:,.0f} to {greatest:,.0f}. Pass a wider dtype, or clip=.")

@@ -51,7 +51,8 @@ def fit(columns: Columns, data: DatasetStats, stats: DatasetStats | None, *, exa
         for name, vocabulary in entry.vocabularies.items() if isinstance(entry, Codes) else ():
             own, of_words = column_type(types[name]), column_type(vocabulary.words.type)
             types[name] = ((list_type(of_words, own.length) or own) if isinstance(own, ListType) else of_words).arrow
-    return Encoding(entries, pa.schema(types))
+    parts = {key: each.rows for key, each in asked.items() if isinstance(each, Feature) and each.rows is not None}
+    return Encoding(entries, pa.schema(types), parts)
 
 
 def _as_mapping(columns: Any, data: DatasetStats) -> Mapping[str, Any]:

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from csv2wds import arrays
 from csv2wds.errors import Error
-from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
-from csv2wds.features.specs import FLOAT_TYPES, INTEGER_TYPES
+from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, WindowPart, list_specs
+from csv2wds.features.specs import FLOAT_TYPES, INTEGER_TYPES, checked_part
 from csv2wds.kernels.samples import DATE_PARTS, Vocabulary
 from csv2wds.records import from_json, to_json
 from csv2wds.stats.counts import MOST_VALUES
@@ -45,7 +45,7 @@ class _SavedCodes:
     keep_last: bool | None = None
 
 
-def dump(entries: Mapping[str, Entry], schema: pa.Schema) -> str:
+def dump(entries: Mapping[str, Entry], schema: pa.Schema, parts: Mapping[str, WindowPart]) -> str:
     saved = {name: _save_entry(entry) for name, entry in entries.items()}
     is_new = any(kind.family in ("list", "bytes") for kind in column_types(schema)) or any(
         not fields.keys() <= _FIELDS_OF_VERSION_1.get(kind, set())
@@ -54,10 +54,12 @@ def dump(entries: Mapping[str, Entry], schema: pa.Schema) -> str:
         for kind, fields in entry.items()
     )
     types = {field.name: column_type(field.type).name for field in schema}
-    return json.dumps({"encoding_version": 1 + is_new, "types": types, "entries": saved})
+    rows = {name: part if isinstance(part, int) else [part.start, part.stop, part.step] for name, part in parts.items()}
+    fields = {"encoding_version": 2 if is_new or rows else 1, "types": types, "entries": saved}
+    return json.dumps(fields | ({"rows": rows} if rows else {}))
 
 
-def parse(text: str) -> tuple[dict[str, Entry], pa.Schema]:
+def parse(text: str) -> tuple[dict[str, Entry], pa.Schema, dict[str, WindowPart]]:
     """Undo `dump`. For text that is damaged, this raises whichever of Python's or Arrow's errors it comes to."""
     saved = json.loads(text)
     if (version := saved["encoding_version"]) not in range(1, _LATEST_VERSION + 1):
@@ -66,7 +68,10 @@ def parse(text: str) -> tuple[dict[str, Entry], pa.Schema]:
     entries = {name: _load_entry(entry, schema) for name, entry in saved["entries"].items()}
     if not all(_is_sound(entry, schema) for entry in entries.values()):
         raise ValueError("an entry does not fit its columns")
-    return entries, schema
+    rows = {name: slice(*part) if isinstance(part, list) else part for name, part in saved.get("rows", {}).items()}
+    if not rows.keys() <= entries.keys():
+        raise ValueError("it has rows for an entry that it lacks")
+    return entries, schema, {name: checked_part(name, part) for name, part in rows.items()}
 
 
 def _save_entry(entry: Entry) -> dict[str, Any]:

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds import arrays
-from csv2wds.dataset.scan import cached, scan
+from csv2wds.dataset.scan_cache import cached
+from csv2wds.dataset.views import Rows
 from csv2wds.errors import Error, escape
 from csv2wds.kernels.count import Limits, Tally, ValueCounts
 from csv2wds.kernels.samples import NumberSpec, encode
 from csv2wds.kernels.summarize import summarize
-from csv2wds.shards.stored import StoredDataset
 from csv2wds.types import column_type
 
 LIMITS = Limits(25_000_000, 1 << 30)
@@ -35,12 +35,12 @@ class Moments(NamedTuple):
         return cls(size, overall, sum(own + rows * (mean - overall) * (mean - overall) for rows, mean, own in parts))
 
 
-def scan_counts(dataset: StoredDataset, name: str, cache_dir: str) -> ValueCounts:
+def scan_counts(view: Rows, name: str) -> ValueCounts:
     """Return the values of a column, or of its items, in sorted order and with their counts."""
 
     def count() -> pa.Table:
-        tally = Tally(pa.schema([dataset.manifest.schema.field(name)]), LIMITS)
-        with closing(scan(dataset, [name], lambda rows: summarize(pa.Table.from_batches([rows]), tally))) as blocks:
+        tally = Tally(pa.schema([view.schema.field(name)]), LIMITS)
+        with closing(view.scan([name], lambda _, rows: summarize(pa.Table.from_batches([rows]), tally))) as blocks:
             is_within_limits = all(tally.wants(0) for _ in blocks)
         if not is_within_limits or (found := tally.totals()[0]) is None:
             raise Error(
@@ -50,11 +50,11 @@ def scan_counts(dataset: StoredDataset, name: str, cache_dir: str) -> ValueCount
         values, counts = found.sorted()
         return pa.table({"values": values, "counts": arrays.from_numpy(counts)})
 
-    values, counts = map(arrays.whole, cached(dataset, ["counts", name], count, cache_dir).columns)
+    values, counts = map(arrays.whole, cached([view.key, "counts", name], count, view.cache_dir).columns)
     return ValueCounts(values, arrays.numbers(counts))
 
 
-def scan_moments(dataset: StoredDataset, spec: NumberSpec, cache_dir: str) -> list[Moments]:
+def scan_moments(view: Rows, spec: NumberSpec) -> list[Moments]:
     """Return the moments of each column of a spec, or of its items, after its clip and log."""
     steps = NumberSpec([""], "float64", clip=spec.clip, log=spec.log)
 
@@ -67,10 +67,10 @@ def scan_moments(dataset: StoredDataset, spec: NumberSpec, cache_dir: str) -> li
     def measure() -> pa.Table:
         names = list(dict.fromkeys(spec.columns))
         totals = dict.fromkeys(names, Moments(0, 0.0, 0.0))
-        for block in scan(dataset, names, lambda rows: list(map(of_column, rows.columns))):
+        for block in view.scan(names, lambda _, rows: list(map(of_column, rows.columns))):
             totals = {name: Moments.pooled([totals[name], own]) for name, own in zip(names, block, strict=True)}
         fields = np.array([totals[name] for name in spec.columns], np.float64).T
         return pa.table(list(map(arrays.from_numpy, fields)), names=Moments._fields)
 
-    table = cached(dataset, ["moments", spec.columns, spec.clip, spec.log], measure, cache_dir)
+    table = cached([view.key, "moments", spec.columns, spec.clip, spec.log], measure, view.cache_dir)
     return [Moments(**row) for row in table.to_pylist()]

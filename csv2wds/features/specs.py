@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal
 
 from csv2wds.errors import UsageError, one_of, true_or_false, whole_number
@@ -35,6 +35,7 @@ class Numeric:
         shape: The shape of each row, as in `(1, 28, 28)`.
         length: Cut each list to this many items, and pad it with 0 on the right.
         keep: Whether `length` keeps the "first" or the "last" items.
+        rows: For windows: the slice of each that this entry takes, or the number of one row, which needs no axis.
 
     Example:
         >>> import csv2wds
@@ -56,6 +57,7 @@ class Numeric:
     shape: Sequence[int] | None = None
     length: int | None = None
     keep: Literal["first", "last"] = "first"
+    rows: slice | int | None = None
 
     def __post_init__(self) -> None:
         _check_columns(self)
@@ -99,6 +101,7 @@ class Categorical:
         exclude: Names or patterns to leave out of `names`.
         length: Cut each list to this many items, and pad it with 0 on the right.
         keep: Whether `length` keeps the "first" or the "last" items.
+        rows: For windows: the slice of each that this entry takes, or the number of one row, which needs no axis.
 
     Example:
         >>> import csv2wds
@@ -117,6 +120,7 @@ class Categorical:
     exclude: str | Iterable[str] | None = None
     length: int | None = None
     keep: Literal["first", "last"] = "first"
+    rows: slice | int | None = None
 
     def __post_init__(self) -> None:
         _check_columns(self)
@@ -148,6 +152,7 @@ class Label:
 
     Args:
         name: A column of text, integers or booleans. A column of lists gives a `Ragged`.
+        rows: For windows: the part of each that this entry takes, as for `Numeric`.
 
     Example:
         >>> import csv2wds
@@ -157,6 +162,8 @@ class Label:
     """
 
     name: str
+    _: KW_ONLY
+    rows: slice | int | None = None
 
     def __post_init__(self) -> None:
         _check_one_name(self)
@@ -173,6 +180,7 @@ class DateParts:
             "minute" and "second", which count from 0. A missing date gives -1.
         cyclic: Give the sine and the cosine of each part as float32, so that hour 23 lies next to hour 0. A missing
             date gives two zeros.
+        rows: For windows: the part of each that this entry takes, as for `Numeric`.
 
     Example:
         >>> import csv2wds
@@ -184,6 +192,8 @@ class DateParts:
     name: str
     parts: str | Sequence[str]
     cyclic: bool = False
+    _: KW_ONLY
+    rows: slice | int | None = None
 
     def __post_init__(self) -> None:
         _check_one_name(self)
@@ -204,6 +214,7 @@ class Text:
     Args:
         name: The column.
         fill: What stands in for a missing value, which is what an empty cell of CSV is. None keeps it missing.
+        rows: For windows: the part of each that this entry takes, as for `Numeric`.
 
     Example:
         >>> import csv2wds
@@ -214,6 +225,8 @@ class Text:
 
     name: str
     fill: str | None = ""
+    _: KW_ONLY
+    rows: slice | int | None = None
 
     def __post_init__(self) -> None:
         _check_one_name(self)
@@ -224,7 +237,22 @@ class Text:
 Feature = Numeric | Categorical | Label | DateParts | Text
 
 
+def checked_part(title: str, rows: Any) -> slice | int:
+    """Return the argument `rows` in Python's own integers."""
+    ends = [rows.start, rows.stop, rows.step] if isinstance(rows, slice) else [rows]
+    are_whole = all(isinstance(end, Integral | None) and not isinstance(end, bool) for end in ends)
+    if rows is None or not are_whole or (isinstance(rows, slice) and rows.step is not None and rows.step < 1):
+        raise UsageError(f"{title}: rows must be a forward slice, such as slice(0, 24), or one number, not {rows!r}.")
+    return slice(*(end if end is None else int(end) for end in ends)) if isinstance(rows, slice) else int(rows)
+
+
+def _check_rows(feature: Feature) -> None:
+    if feature.rows is not None:
+        object.__setattr__(feature, "rows", checked_part(type(feature).__name__, feature.rows))
+
+
 def _check_one_name(feature: Label | DateParts | Text) -> None:
+    _check_rows(feature)
     if not isinstance(feature.name, str):
         raise UsageError(f"{type(feature).__name__} needs the name of one column, not {feature.name!r}.")
 
@@ -232,6 +260,7 @@ def _check_one_name(feature: Label | DateParts | Text) -> None:
 def _check_columns(feature: Numeric | Categorical) -> None:
     """Check the arguments that the two share, and store each iterable of names as a tuple."""
     title, exclude = type(feature).__name__, feature.exclude
+    _check_rows(feature)
     one_of(f"{title}: keep", feature.keep, ("first", "last"))
     if feature.length is not None:
         object.__setattr__(feature, "length", length := whole_number(f"{title}: length", feature.length, 1))

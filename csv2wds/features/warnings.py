@@ -14,10 +14,18 @@ _EXACT_IN_FLOAT32 = 2**24  # Every integer up to this is a float32.
 
 def warn_of_held_out_split(fitted: list[str], data: DatasetStats) -> None:
     """A split that is scaled and coded by its own statistics gives a model other inputs than it was trained on."""
-    training = list(map(_training_split_beside, data.datasets))
+    subsets = [part for view in data.views for part in view.parts]
+    if fitted and subsets and all(any(each.held_out for each in part.chain) for part in subsets):
+        warn(
+            f"{data.views[0].name} is the held-out side of a fold, but {format_names(fitted)} will be scaled or coded "
+            "by its own statistics, and so not as in training. Pass the training side as stats_from=, or the training "
+            "loader's encoding as columns=. If you train on this side, pass it as its own stats_from."
+        )
+        return
+    training = [_training_split_beside(part.stored) for part in subsets]
     if fitted and training and all(training):
         warn(
-            f"{data.datasets[0].store.url} was split off beside {training[0]!r}, but {format_names(fitted)} will be "
+            f"{data.views[0].name} was split off beside {training[0]!r}, but {format_names(fitted)} will be "
             "scaled or coded by its own statistics, and so not as in training. Pass the training split as stats_from=, "
             "or the training loader's encoding as columns=. If you train on this split, pass it as its own stats_from."
         )

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from csv2wds.dataset.dataset import Dataset, stored
+from csv2wds.dataset.dataset import Dataset, view_of
+from csv2wds.dataset.views import Rows, View
 from csv2wds.errors import Error, UsageError
 from csv2wds.ingest.frames import is_frame
 from csv2wds.shards.manifest import TooNew
@@ -37,7 +38,7 @@ class Frames:
 
 @dataclass(frozen=True)
 class Datasets:
-    datasets: list[StoredDataset]
+    views: list[View]
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,14 @@ def resolve(source: Any, storage_options: Mapping[str, Any] | None) -> Frames | 
     items = [*first, *rest]
     if not all(isinstance(item, _NAME_TYPES) for item in items):
         raise UsageError("Give DataFrames only, or paths only: one source cannot mix them.")
-    found: list[StoredDataset | Error] = []
+    found: list[View | Error] = []
     for item in items:
-        probe = not found or isinstance(found[0], StoredDataset)
-        found.append(stored(item) if isinstance(item, Dataset) else _look_up(os.fspath(item), storage_options, probe))
-    if datasets := [each for each in found if isinstance(each, StoredDataset)]:
+        probe = not found or isinstance(found[0], View)
+        found.append(view_of(item) if isinstance(item, Dataset) else _look_up(os.fspath(item), storage_options, probe))
+    if datasets := [each for each in found if isinstance(each, View)]:
         if len(datasets) < len(found):
             raise UsageError(
-                f"{datasets[0].store.url} is a dataset, and other sources are files. Convert it, then --append them."
+                f"{datasets[0].name} is a dataset, and other sources are files. Convert it, then --append them."
             )
         return Datasets(datasets)
     names = list(map(os.fspath, items))
@@ -88,7 +89,7 @@ def _is_file_or_pattern(name: str) -> bool:
     return bool(_FILE_OR_PATTERN.search(split_url(name)[1]) or _TAR.search(public_url(name)))
 
 
-def _look_up(name: str, storage_options: Mapping[str, Any] | None, probe: bool) -> StoredDataset | Error:
+def _look_up(name: str, storage_options: Mapping[str, Any] | None, probe: bool) -> View | Error:
     """The dataset of this name, or the reason why there is none. Only a `probe` asks about a remote file's name."""
     if name in ("", "-"):
         return NoDataset(name)
@@ -96,7 +97,7 @@ def _look_up(name: str, storage_options: Mapping[str, Any] | None, probe: bool) 
     if like_remote_file and (not probe or _is_remote_file(name, storage_options)):
         return NoDataset(name)
     try:
-        return StoredDataset.open(name, storage_options)
+        return Rows.of(StoredDataset.open(name, storage_options))
     except (MissingFile, TooNew):  # Neither says that there is no dataset.
         raise
     except (Damaged, Unavailable, UsageError) as error:

@@ -112,7 +112,8 @@ def _describe(feed: Feed, plan: EpochPlan) -> dict[str, str]:
     """Return what decides a loop's steps and rows. Causes come before the things that follow from them."""
     options, settings, position = plan.options, plan.schedule.settings, plan.position
     data = [feed.identity(source, None) for source in range(feed.source_count)]
-    shares_an_order = options.shuffle and not options.resample
+    views = [each.view or "" for each in data]
+    shares_an_order = (options.shuffle or any("balance=" in each for each in views)) and not options.resample
     offsets = [each.left and (each.left.starts.tolist(), each.left.lengths.tolist()) for each in position.cursors]
     passes = None if options.epoch_is_pass else [each.number for each in position.cursors]
     described = {
@@ -127,6 +128,7 @@ def _describe(feed: Feed, plan: EpochPlan) -> dict[str, str]:
         "pad_last": options.batching.pad_last,
         "steps_per_epoch": options.steps_per_epoch,
         "the mix": settings.weights,
+        "the view": "; ".join(filter(None, views)) or None,
         _VERSION: f"{_digest(data)[:8]} ({sum(each.rows for each in data):,} rows)" if data[0].rows else None,
         _EPOCH: position.epoch if options.shuffle or not options.epoch_is_pass else None,
         _STEP: position.step,

@@ -19,7 +19,7 @@ def cut_batches(
     def copy(start: int, stop: int) -> SampleArrays:
         """A batch shares no memory with the buffer, which will be overwritten."""
         copies = [array[start:stop].copy() for array in dense]
-        return table.take(start, stop, copies) if table else SampleArrays(copies, None)
+        return table.take(slice(start, stop), copies) if table else SampleArrays(copies, None)
 
     for count, new, size in counts:
         if not count:
@@ -42,7 +42,8 @@ def cut_batches(
         if new < size:
             batch = batch.take(np.arange(size) % count)
             if REPEAT in builder.metadata:
-                builder.metadata_array(batch.dense, REPEAT)[new:] = True
+                marks = builder.metadata_array(batch.dense, REPEAT)  # Groups have one for each row.
+                marks[new if batch.offsets is None or len(marks) == size else batch.offsets[new] :] = True
         yield batch
         del batch  # With long text, holding one more batch can cost a hundred megabytes.
 

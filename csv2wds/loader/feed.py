@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from csv2wds.arrays import keep_freed_memory
+from csv2wds.dataset.spans import Spans
 from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
 from csv2wds.features.encoding import Encoding
 from csv2wds.hashing import derive
 from csv2wds.loader.batch import cut_batches, join_lanes
-from csv2wds.loader.decode import SampleDecoder
+from csv2wds.loader.decode import ViewDecoder
 from csv2wds.loader.fetch import Prefetcher
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import decoding_threads
-from csv2wds.loader.select import EpochPlan, Selection
+from csv2wds.loader.select import EpochPlan
+from csv2wds.loader.selection import Selection
 from csv2wds.loader.shuffle import BufferFiller
 from csv2wds.plan.schedule import Schedule
 from csv2wds.plan.state import DataIdentity
@@ -60,6 +62,10 @@ class Feed(ABC):
     @abstractmethod
     def identity(self, source: int, blocks: int | None) -> DataIdentity:
         """Identify the first so many blocks of a source, or all of them."""
+
+    def identity_then(self, source: int, blocks: int, parts: list[int] | None) -> DataIdentity:
+        """Identify a source as it was before any append. `parts` has the blocks of each dataset under a view."""
+        return self.identity(source, blocks)
 
     @abstractmethod
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
@@ -110,27 +116,35 @@ class DatasetFeed(Feed):
     def identity(self, source: int, blocks: int | None) -> DataIdentity:
         return self.selections[source].identity(blocks)
 
+    def identity_then(self, source: int, blocks: int, parts: list[int] | None) -> DataIdentity:
+        return self.selections[source].identity(blocks, parts)
+
     @property
     def source_count(self) -> int:
         return len(self.selections)
 
     @property
     def folder_names(self) -> list[str]:
-        return [each.dataset.store.url.rstrip("/").rpartition("/")[2] for each in self.selections]
+        return [each.view.rows.first.store.url.rstrip("/").rpartition("/")[2] for each in self.selections]
 
     def sample_bytes(self) -> int:
-        datasets = [each.dataset for each in self.selections]
+        views = [each.view for each in self.selections]
+        datasets = [part.stored for view in views for part in view.rows.parts]
         whole_row = max(int(dataset.index.decoded.sum()) // dataset.manifest.rows for dataset in datasets)
-        return self.builder.sample_bytes(whole_row)
+        rows = max((view.length or len(view.rows) // len(view)) if isinstance(view, Spans) else 1 for view in views)
+        return self.builder.sample_bytes(whole_row) * rows
 
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
-        datasets, builder = [each.dataset for each in self.selections], self.builder
-        readers = [BlockReader(each.store, each.manifest.shards, each.index, self.cache) for each in datasets]
-        resources.readers += readers
-        decoders = [SampleDecoder(each, at, builder, readers[at]) for at, each in enumerate(self.selections)]
-        lanes = []
+        builder, sources, lanes = self.builder, [], []
+        for number, selection in enumerate(self.selections):
+            datasets = [part.stored for part in selection.view.rows.parts]
+            readers = [BlockReader(each.store, each.manifest.shards, each.index, self.cache) for each in datasets]
+            resources.readers += readers
+            remote = [each.store.high_latency for each in datasets]
+            sources.append((readers, remote, ViewDecoder(selection.view.rows, number, builder, readers)))
         for lane in plan.own_lanes():
-            blocks = Prefetcher(lane.buffers(), datasets[lane.source], readers[lane.source], resources.fetching)
-            buffers = BufferFiller(blocks, decoders[lane.source].write, builder, resources.decoding)
+            readers, remote, decoder = sources[lane.source]
+            blocks = Prefetcher(lane.buffers(), readers, remote, resources.fetching)
+            buffers = BufferFiller(blocks, decoder.write, builder, resources.decoding)
             lanes.append(cut_batches(buffers.slices(plan.schedule.settings.batch_size), lane.batch_counts(), builder))
         return join_lanes(lanes)

@@ -1,16 +1,17 @@
 """The fetch stage: the bytes of each shuffle buffer's blocks, requested well before they are needed."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
+from csv2wds.loader.selection import BufferContent
 from csv2wds.plan.order import BufferPlan
 from csv2wds.shards.reader import BlockReader, Data
-from csv2wds.shards.stored import StoredDataset
 from csv2wds.threads import Pool
 
 # How far to fetch beyond the buffer that is being decoded: enough to hide a tenth of a second at full speed.
@@ -23,9 +24,9 @@ Fetch = Callable[[], Data]
 
 @dataclass
 class _QueuedBuffer:
-    plan: BufferPlan
-    unsent: deque[list[int]]  # the blocks of each request that has not been sent yet
-    sent: dict[int, Fetch] = field(default_factory=dict)  # by block
+    content: BufferContent
+    unsent: deque[tuple[int, list[int]]]  # the dataset and the blocks of each request that has not been sent yet
+    sent: dict[tuple[int, int], Fetch] = field(default_factory=dict)  # by dataset and block
     sent_bytes: int = 0
 
 
@@ -35,21 +36,25 @@ class Prefetcher:
     A store with low latency, such as a disk, gets no requests ahead: the thread that decodes a block also reads it.
     """
 
-    def __init__(self, plans: Iterator[BufferPlan], dataset: StoredDataset, reader: BlockReader, pool: Pool) -> None:
-        self._plans, self._reader, self._pool = plans, reader, pool
-        self._high_latency = dataset.store.high_latency
+    def __init__(
+        self, plans: Iterator[BufferPlan], readers: Sequence[BlockReader], remote: Sequence[bool], pool: Pool
+    ) -> None:
+        """There is a reader for each dataset under the view, and `remote` says which have high latency."""
+        self._plans, self._readers, self._remote, self._pool = plans, readers, remote, pool
+        self._high_latency = any(remote)
         self._queue: deque[_QueuedBuffer] = deque()
 
-    def peek(self) -> BufferPlan | None:
-        """Return the plan of the next buffer, if there is one. Nothing is requested."""
-        return self._queue[0].plan if self._queue or self._extend() else None
+    def peek(self) -> BufferContent | None:
+        """Return the content of the next buffer, if there is one. Nothing is requested."""
+        return self._queue[0].content if self._queue or self._extend() else None
 
     def pop(self) -> list[Fetch]:
         """Request the rest of the buffer that `peek` returned, and return a `Fetch` for each of its parts."""
         buffer = self._queue.popleft()
         while buffer.unsent:
             self._send(buffer)
-        return [buffer.sent.get(part.block) or partial(self._read, part.block) for part in buffer.plan.parts]
+        places = (buffer.content.rows.locate(part.block) for part in buffer.content.parts)
+        return [buffer.sent.get(place) or partial(self._read, *place) for place in places]
 
     def read_ahead(self) -> None:
         """Request the blocks of later buffers, up to the limits."""
@@ -61,20 +66,24 @@ class Prefetcher:
 
     def _extend(self) -> bool:
         if plan := next(self._plans, None):
-            blocks = sorted({part.block for part in plan.parts}) if self._high_latency else []
-            self._queue.append(_QueuedBuffer(plan, deque(self._reader.requests(blocks))))
+            content, requests = BufferContent.of(plan), deque[tuple[int, list[int]]]()
+            blocks = sorted({part.block for part in content.parts}) if self._high_latency else []
+            for dataset, places in groupby(map(content.rows.locate, blocks), lambda place: place[0]):
+                own = [block for _, block in places] if self._remote[dataset] else []
+                requests += [(dataset, each) for each in self._readers[dataset].requests(own)]
+            self._queue.append(_QueuedBuffer(content, requests))
         return plan is not None
 
     def _send(self, buffer: _QueuedBuffer) -> None:
-        blocks = buffer.unsent.popleft()
+        dataset, blocks = buffer.unsent.popleft()
         # Allocated on this thread: malloc keeps a heap for each of the pool's threads, and those grow with every epoch.
-        memory = np.empty(self._reader.span_bytes(blocks), np.uint8)
-        request = self._pool.submit(self._reader.fetch, blocks, memory.data)
-        buffer.sent.update({block: partial(_item_of, request, number) for number, block in enumerate(blocks)})
+        memory = np.empty(self._readers[dataset].span_bytes(blocks), np.uint8)
+        request = self._pool.submit(self._readers[dataset].fetch, blocks, memory.data)
+        buffer.sent.update({(dataset, block): partial(_item_of, request, at) for at, block in enumerate(blocks)})
         buffer.sent_bytes += len(memory)
 
-    def _read(self, block: int) -> Data:
-        return self._reader.fetch([block])[0]
+    def _read(self, dataset: int, block: int) -> Data:
+        return self._readers[dataset].fetch([block])[0]
 
 
 def _item_of(request: Future[list[Data]], number: int) -> Data:

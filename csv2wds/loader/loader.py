@@ -12,7 +12,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import ConcatDataset, get_worker_info
 
-from csv2wds.dataset.dataset import Dataset, wrap
+from csv2wds.dataset.balance import BalanceArgument
+from csv2wds.dataset.dataset import Dataset, view_of, wrap
 from csv2wds.errors import Error, UsageError, whole_number
 from csv2wds.features.encoding import Encoding
 from csv2wds.features.fitting import Columns
@@ -42,9 +43,9 @@ class Loader(WebLoader):
     it as it is, and never through a `DataLoader`.
 
     Args:
-        source: A dataset's URL, a `Dataset`, CSV files (which are converted into a cache), a pattern of tars, or
-            `{source: weight}` for a mix.
-        batch_size: The rows in a batch on each rank. Give this or `global_batch_size`.
+        source: A dataset's URL, a `Dataset` or a view, a list of those to join, CSV files (which are converted into a
+            cache), a pattern of tars, or `{source: weight}` for a mix.
+        batch_size: The rows, windows or groups in a batch on each rank. Give this or `global_batch_size`.
         global_batch_size: The rows in a step, over all ranks.
         columns: What a batch holds: a list of names; a dict from each entry to a name, a list of names, a `Numeric`
             or a `Categorical`; or an `Encoding`. By default, every column under its own name.
@@ -55,6 +56,8 @@ class Loader(WebLoader):
         pad_last: Make all batches full, by repeating rows. `batch["__repeat__"]` marks the repeats.
         resample: Draw blocks with replacement, instead of reading each once.
         steps_per_epoch: Make an epoch so many steps on each rank. It carries on where the epoch before it ended.
+        balance: A column of classes, or `(column, {class: share})`. A pass then holds the classes in equal or these
+            shares: all rows of the class that runs out first, and a new draw of the others.
         num_workers: Processes that make the batches. Threads already read ahead, so this only helps a slow `transform`.
         transform: A function of a batch, whose result is returned instead. If it has a parameter `rng`, it gets a
             NumPy generator that is seeded for the batch.
@@ -66,7 +69,7 @@ class Loader(WebLoader):
         mesh: A `DeviceMesh`, whose data-parallel dimensions give `rank` and `world_size`.
         canonical_ranks: Plan for so many ranks, so that each global step is the same on any number of ranks that
             divides it. It needs `global_batch_size`.
-        cache_dir: A folder in which to cache blocks, and converted CSV files.
+        cache_dir: A folder in which to cache blocks, scans, and converted CSV files.
         cache_size: The limit of the cache of blocks, such as "50GiB". The default is 10 GiB.
         stats_from: The dataset whose means, scales and vocabularies to use, such as the training set.
         storage_options: Keys, endpoint and timeouts of a remote store.
@@ -95,6 +98,7 @@ class Loader(WebLoader):
         pad_last: bool = False,
         resample: bool = False,
         steps_per_epoch: int | None = None,
+        balance: BalanceArgument | None = None,
         num_workers: int = 0,
         transform: Callable[..., Any] | None = None,
         row_ids: bool = False,
@@ -118,9 +122,11 @@ class Loader(WebLoader):
         self._transfer = DeviceTransfer(device, pin_memory)
         if (device is not None or pin_memory) and output != "torch" and transform is None:
             raise UsageError(f"device and pin_memory apply to tensors, and output={output!r} gives none.")
-        feed = open_feed(source, options, columns, stats_from, cache_dir, cache_size, storage_options)
+        feed = open_feed(source, options, columns, stats_from, cache_dir, cache_size, storage_options, balance=balance)
         self._set_state(LoaderState(feed, options, max(1, self._num_workers)))
-        self._meter, self._source = Meter(), source if isinstance(source, Dataset) else None
+        # A view's scans are in `cache_dir` if that is given, and only the feed's own copy of the view knows that.
+        is_same = isinstance(source, Dataset) and (cache_dir is None or view_of(source).is_plain)
+        self._meter, self._source = Meter(), source if is_same else None
         # WebLoader's own __init__ would wrap a DataLoader. The first stage is a placeholder that is never called.
         DataPipeline.__init__(self, self._state)
 
@@ -134,7 +140,7 @@ class Loader(WebLoader):
         feed = self._state.feed
         if self._source is not None or not isinstance(feed, DatasetFeed):
             return self._source
-        datasets: list[Any] = [wrap(selection.dataset) for selection in feed.selections]
+        datasets: list[Any] = [wrap(selection.view) for selection in feed.selections]
         return ConcatDataset(datasets) if feed.weights else datasets[0]
 
     @property

@@ -9,10 +9,14 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from csv2wds.arrays import take_rows
 from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.dataset.dataset import Dataset
+from csv2wds.dataset.spans import Groups
 from csv2wds.errors import Error, UsageError, format_names, true_or_false
+from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.features.fitting import Columns
+from csv2wds.features.span_builder import WindowBuilder
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.frames import frame_tables, is_frame
 from csv2wds.ingest.options import CsvOptions
@@ -58,6 +62,8 @@ def map_batches(
     """Write `function(batch)` for every row of `source` to a new dataset: one row for each, in the same order.
 
     Under torchrun, call it on every rank. Each does its own rows, and `dest` is committed only if all succeed.
+    For groups, too, the function returns a value for each row. For windows it returns one for each window, and `keep`
+    copies the window's first row.
 
     Args:
         source: A dataset's URL, a `Dataset`, or CSV files.
@@ -126,7 +132,7 @@ def map_batches(
         if rank_info.world_size > 1:
             naming = naming.shared(rank_info.rank, rank_info.world_size)
         plan = EpochPlan(options, rank_info, schedule, schedule.begin(0))
-        keep = feed.selections[0].dataset.column_names(keep)
+        keep = feed.selections[0].view.rows.first.column_names(keep)
         of_lists = {name for name, kind in wanted.items() if kind.family == "list"}
         results = stack.enter_context(closing(_results(feed, plan, function, keep, of_lists, transfer)))
         schema, tables = frame_tables(results, "The function's result", types=wanted)
@@ -139,11 +145,12 @@ def map_batches(
 
 
 def _commit(destination: Destination, feed: DatasetFeed, layout: str, done: list[tuple[pa.Schema, Written]]) -> None:
-    schema, read = done[0][0], feed.selections[0].dataset
+    schema, read = done[0][0], feed.selections[0].view
     for rank, (theirs, written) in enumerate(done):
         if written.shards and theirs != schema:
             raise Error(f"The function gave other columns or types on rank {rank} than on rank 0. Make them the same.")
-    record = SourceRecord(read.store.url, None, read.manifest.fingerprint, read.manifest.rows)
+    done_rows = len(read.rows) if isinstance(read, Groups) else len(read)
+    record = SourceRecord(read.name, None, read.key, done_rows)
     destination.commit(schema, layout, [written for _, written in done], [record])
 
 
@@ -157,10 +164,20 @@ def _results(
 ) -> Generator[pa.Table, None, None]:
     """Yield this rank's output. Without shuffling, each rank's rows are consecutive, and follow those of the last."""
     format_batch = feed.builder.formatter()
+
+    def prepare(samples: SampleArrays) -> tuple[Any, list[int] | None, Any]:
+        """Return the kept columns, the offsets of any groups, and the batch."""
+        stored, offsets = samples.table, samples.offsets
+        if offsets is not None and isinstance(feed.builder, WindowBuilder):
+            return take_rows(stored, offsets[:-1]) if keep else None, None, format_batch(samples)
+        return stored, None if offsets is None else offsets.tolist(), format_batch(samples)
+
     with closing(EpochResources()) as resources:
         # A transfer only touches tensors, so the kept columns can travel with the batch.
-        batches = transfer.apply((0, (each.table, format_batch(each))) for each in feed.sample_arrays(plan, resources))
-        for [(_, new, size)], (_, (stored, batch)) in zip(plan.batch_counts(), batches, strict=True):
+        batches = transfer.apply((0, prepare(each)) for each in feed.sample_arrays(plan, resources))
+        for [(_, new, size)], (_, (stored, offsets, batch)) in zip(plan.batch_counts(), batches, strict=True):
+            if offsets:
+                new, size = offsets[new], offsets[size]
             with torch.no_grad():
                 made = dict(_columns(function(batch), size, of_lists))
             if clashes := [name for name in keep if name in made]:

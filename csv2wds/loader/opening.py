@@ -10,8 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from csv2wds import kernels, patterns
+from csv2wds.dataset.balance import Balance, BalanceArgument
 from csv2wds.dataset.dataset import Dataset
-from csv2wds.dataset.scan import default_cache_dir
+from csv2wds.dataset.scan_cache import default_cache_dir
+from csv2wds.dataset.spans import Groups, Windows
+from csv2wds.dataset.views import View
 from csv2wds.errors import UsageError
 from csv2wds.features.batch_builder import REPEAT, ROW, SOURCE, TABLE_OUTPUTS
 from csv2wds.features.dataset_stats import DatasetStats
@@ -21,14 +24,14 @@ from csv2wds.ingest.discovery import expand_tar_pattern
 from csv2wds.ingest.sources import Tars
 from csv2wds.loader.feed import DatasetFeed, Feed
 from csv2wds.loader.options import LoaderOptions
-from csv2wds.loader.select import Selection
+from csv2wds.loader.selection import Selection
 from csv2wds.loader.sources import open_dataset, open_source
 from csv2wds.sizes import parse_size
 from csv2wds.storage.cache import Cache
 from csv2wds.wds.tars import TarFeed, first_rows, open_shards
 
 Path = str | os.PathLike[str]
-OneSource = Path | Dataset | Sequence[Path]
+OneSource = Path | Dataset | Sequence[Path | Dataset]
 Source = OneSource | Mapping[Any, float]
 
 _DEFAULT_CACHE_SIZE = 10 << 30
@@ -43,6 +46,7 @@ def open_feed(
     cache_size: int | str | None,
     storage_options: Mapping[str, Any] | None,
     keep: Sequence[str] = (),
+    balance: BalanceArgument | None = None,
 ) -> Feed:
     """Return the feed for these arguments of `Loader`. `keep` is that of `map_batches`."""
     folder = default_cache_dir() if cache_dir is None else os.fspath(cache_dir)
@@ -55,10 +59,15 @@ def open_feed(
         raise UsageError(
             "stats_from takes a dataset or its URL. To reuse a loader's statistics, pass columns=loader.encoding."
         )
+    shares = None if balance is None else Balance.parse(balance)
+
+    def ready(view: View) -> View:
+        view = view if cache_dir is None else view.with_cache(folder)
+        view.require_samples()
+        return view
+
     stats = (
-        None
-        if stats_from is None
-        else DatasetStats([open_dataset(stats_from, folder, storage_options)], cache_dir=folder)
+        None if stats_from is None else DatasetStats([ready(open_dataset(stats_from, folder, storage_options)).rows])
     )
     exact = options.output in TABLE_OUTPUTS
     metadata = [ROW, REPEAT] if options.row_ids else [REPEAT] if options.batching.pad_last else []
@@ -66,26 +75,44 @@ def open_feed(
     weights = None
     if isinstance(source, Mapping):
         weights = _integer_weights(source, options)
-        datasets = [open_dataset(each, folder, storage_options) for each in source]
+        views = [ready(open_dataset(each, folder, storage_options)) for each in source]
         metadata += [SOURCE] if options.row_ids else []
     elif isinstance(opened := open_source(source, folder, storage_options), Tars):
-        _check_for_tars(options, cache)
+        _check_for_tars(options, cache, shares)
         shards = open_shards([url for name in opened.names for url in expand_tar_pattern(name)], storage_options)
         encoding = fit(columns, DatasetStats(first_rows=first_rows(shards)), stats, exact=exact)
         builder = batch_builder(encoding, options.output, metadata=metadata, with_missing=encoding.columns)
         return TarFeed(encoding, builder, shards)
     else:
-        datasets = [opened]
+        views = [ready(opened)]
 
-    kernels.advise_if_missing(sum(int(each.index.decoded.sum()) for each in datasets))
-    data = DatasetStats(datasets, cache_dir=folder)
+    kernels.advise_if_missing(sum(int(view.rows.decoded_bytes.sum()) for view in views))
+    shape, selections = _sample_shape(views), [Selection(view, shares) for view in views]
+    data = DatasetStats([view.rows for view in views])
     encoding = fit(columns, data, stats, exact=exact)
     kept = [pa.field(name, data.arrow_type(name, "keep")) for name in patterns.expand(keep, data.names, "keep")]
-    builder = batch_builder(encoding, options.output, metadata=metadata, with_missing=data.with_missing, keep=kept)
-    return DatasetFeed(encoding, builder, list(map(Selection, datasets)), weights, cache)
+    builder = batch_builder(
+        encoding, options.output, metadata=metadata, with_missing=data.with_missing, keep=kept, **shape
+    )
+    return DatasetFeed(encoding, builder, selections, weights, cache)
 
 
-def _check_for_tars(options: LoaderOptions, cache: Cache | None) -> None:
+def _sample_shape(views: Sequence[View]) -> dict[str, Any]:
+    """Return the arguments of `batch_builder` for these views' samples."""
+    shapes = [
+        {"window": view.size if isinstance(view, Windows) else None, "groups": isinstance(view, Groups)}
+        for view in views
+    ]
+    for view, shape in zip(views, shapes, strict=True):
+        if shape != shapes[0]:
+            raise UsageError(
+                f"The samples of {views[0].name} and of {view.name} cannot share a batch. The sources of a mix must "
+                "all be rows, or all groups, or all windows of one length."
+            )
+    return shapes[0]
+
+
+def _check_for_tars(options: LoaderOptions, cache: Cache | None, balance: Balance | None) -> None:
     if not options.resample:
         raise UsageError(
             "Shards with no manifest cannot be planned, so pass resample=True and steps_per_epoch=N for equal steps. "
@@ -95,6 +122,7 @@ def _check_for_tars(options: LoaderOptions, cache: Cache | None) -> None:
         ("row_ids", options.row_ids),
         ("canonical_ranks", options.canonical_ranks),
         ("cache_dir", cache),
+        ("balance", balance),
     ):
         if given:
             raise UsageError(

@@ -1,13 +1,11 @@
-"""The select stage: what the samples of a dataset are, and which of them this process reads in an epoch."""
+"""The select stage: which samples this process reads in an epoch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle
 from typing import NamedTuple
 
 import pyarrow as pa
-import xxhash
 
 from csv2wds.arrays import Ints, take_rows
 from csv2wds.errors import Error, warn
@@ -16,15 +14,12 @@ from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import RankInfo
 from csv2wds.plan.batching import EpochReport, StepDistributor
 from csv2wds.plan.lanes import BatchCounts, Lane, worker_step_ids
-from csv2wds.plan.order import BlockSizes
 from csv2wds.plan.schedule import Position, Schedule
-from csv2wds.plan.state import DataIdentity
-from csv2wds.shards.stored import StoredDataset
 from csv2wds.wds.compat import current_worker, split
 
 
 class Samples(NamedTuple):
-    """Decoded samples in their stored types. The first axis of everything here counts samples."""
+    """Decoded rows in their stored types."""
 
     columns: pa.RecordBatch
     metadata: dict[str, Array]  # such as `__row__`
@@ -34,47 +29,6 @@ class Samples(NamedTuple):
             self.columns[chosen] if isinstance(chosen, slice) else take_rows(self.columns, chosen),
             {name: vector[chosen] for name, vector in self.metadata.items()},
         )
-
-
-class Selection:
-    """Says how many samples begin in each block of a dataset, and picks them out once the block is decoded.
-
-    Here each row is a sample. For any other kind, such as the rows that pass a filter, a subclass sets `counts`,
-    `columns` and `key`, and overrides `pick`. Equal steps, shuffling and resuming then follow from the counts.
-    """
-
-    columns: Sequence[str] = ()  # that `pick` reads, whether or not a batch holds them
-    key = ""  # Tells selections of one dataset apart, so that one refuses the state of another.
-
-    def __init__(self, dataset: StoredDataset) -> None:
-        self.dataset = dataset
-        self.counts: Array = dataset.index.rows
-
-    def pick(self, block: int, read: Callable[[int], Samples]) -> Samples:
-        """Return the `counts[block]` samples that begin in a block. This runs on several threads at once.
-
-        `read` returns the rows of any block, since a sample may continue in the next. Only `block` was read ahead.
-        """
-        return read(block)
-
-    def takes_all_rows(self, block: int) -> bool:
-        """Whether the samples of a block are just its rows, so that `pick` need not see them."""
-        return type(self).pick is Selection.pick and bool(self.counts[block] == self.dataset.index.rows[block])
-
-    @cached_property
-    def sizes(self) -> BlockSizes:
-        index = self.dataset.index
-        return BlockSizes(self.counts, index.decoded, index.length, self.dataset.manifest.shuffled)
-
-    def identity(self, blocks: int | None) -> DataIdentity:
-        """Identify the samples of the first so many blocks, or of all. An append does not change the former."""
-        index, manifest = self.dataset.index, self.dataset.manifest
-        if blocks and blocks < len(index):
-            fingerprint, samples = index.fingerprint(manifest.schema, blocks), int(self.counts[:blocks].sum())
-        else:
-            fingerprint, samples, blocks = manifest.fingerprint, self.sizes.total, len(index)
-        schema = xxhash.xxh3_64_hexdigest(ascii([(column.name, column.type) for column in manifest.columns]).encode())
-        return DataIdentity(self.key + fingerprint, blocks, samples, len(manifest.columns), schema)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,16 @@ import pyarrow as pa
 
 from csv2wds import kernels
 from csv2wds.arrays import PROMPT_POOL, Ints, take_rows, text_bytes
+from csv2wds.dataset.views import Rows
 from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
+from csv2wds.features.span_builder import Gather, SpanBuilder
 from csv2wds.kernels.decode import value_taker
 from csv2wds.kernels.lists import ListPieces
 from csv2wds.kernels.samples import Array
 from csv2wds.loader.fetch import Fetch, Prefetcher
 from csv2wds.loader.select import Samples
-from csv2wds.plan.order import BlockPart, BufferPlan
+from csv2wds.loader.selection import BufferContent
+from csv2wds.plan.order import BlockPart
 from csv2wds.ragged import Ragged
 from csv2wds.shards.reader import Data
 from csv2wds.threads import OrderedQueue, Pool
@@ -48,9 +51,9 @@ class ShuffledTable:
                 columns.append(pa.concat_arrays(pieces, memory_pool=PROMPT_POOL))
         self._table = pa.RecordBatch.from_arrays(columns, names=self._schema.names)
 
-    def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
+    def take(self, chosen: slice | Ints, dense: list[Array]) -> SampleArrays:
         """Return a copy of these samples, together with their `dense` arrays."""
-        taken = take_rows(self._table, self._order[start:stop])
+        taken = take_rows(self._table, self._order[chosen])
         if not self._long_text:
             return SampleArrays(dense, taken)
         columns = taken.columns
@@ -67,8 +70,8 @@ class ShuffledText:
         self._order = order
         self._columns = [value_taker([part.column(name) for part in parts]) for name in columns]
 
-    def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
-        return SampleArrays(dense, None, [take(self._order[start:stop]) for take in self._columns])
+    def take(self, chosen: slice | Ints, dense: list[Array]) -> SampleArrays:
+        return SampleArrays(dense, None, [take(self._order[chosen]) for take in self._columns])
 
 
 class ShuffledLists:
@@ -77,16 +80,26 @@ class ShuffledLists:
     def __init__(self, pieces: Sequence[ListPieces], order: Ints, text: ShuffledTable | ShuffledText | None) -> None:
         self._pieces, self._order, self._text = pieces, order, text
 
-    def take(self, start: int, stop: int, dense: list[Array]) -> SampleArrays:
-        samples = self._text.take(start, stop, dense) if self._text else SampleArrays(dense, None)
-        return samples._replace(ragged=[each.take(self._order[start:stop]) for each in self._pieces])
+    def take(self, chosen: slice | Ints, dense: list[Array]) -> SampleArrays:
+        samples = self._text.take(chosen, dense) if self._text else SampleArrays(dense, None)
+        return samples._replace(ragged=[each.take(self._order[chosen]) for each in self._pieces])
+
+
+class ShuffledSpans:
+    """The windows or groups of a buffer, whose rows are in their stored order. `places` is from `place_spans`."""
+
+    def __init__(self, gather: Gather, places: Ints) -> None:
+        self._gather, self._starts, self._sizes = gather, places[0], places[1]
+
+    def take(self, chosen: slice | Ints, _: list[Array]) -> SampleArrays:
+        return self._gather(self._starts[chosen], self._sizes[chosen])
 
 
 class BufferSlice(NamedTuple):
     """Samples `start` to `stop` of a full shuffle buffer."""
 
     dense: list[Array]
-    table: ShuffledTable | ShuffledText | ShuffledLists | None
+    table: ShuffledTable | ShuffledText | ShuffledLists | ShuffledSpans | None
     start: int
     stop: int
 
@@ -131,8 +144,8 @@ class ShuffleBuffer:
         for name, values in metadata.items():
             self._builder.metadata_array(self.dense, name)[places] = values
 
-    def finish(self, ranges: Sequence[tuple[int, int]]) -> list[BufferSlice]:
-        """Return these ranges of the buffer, once all samples are written."""
+    def finish(self, ranges: Sequence[tuple[int, int]], spans: Ints | None = None) -> list[BufferSlice]:
+        """Return these ranges of the buffer, once all rows are written. `spans` has the places of windows or groups."""
         parts = [self._tables.pop(first) for first in sorted(self._tables)]
         table: ShuffledTable | ShuffledText | None = None
         if parts and kernels.COMPILED and self._builder.text_lists:
@@ -144,11 +157,14 @@ class ShuffleBuffer:
             for by_first, spec in zip(self._lists, self._builder.list_specs, strict=True)
         ]
         others = ShuffledLists(pieces, self._order, table) if pieces else table
+        if spans is not None and isinstance(self._builder, SpanBuilder):
+            shuffled = ShuffledSpans(self._builder.gatherer(self.dense, others.take if others else None), spans)
+            return [BufferSlice([], shuffled, start, stop) for start, stop in ranges]
         return [BufferSlice(self.dense, others, start, stop) for start, stop in ranges]
 
 
 # Decodes a part of a block, and gives its samples to `ShuffleBuffer.write` with the last two arguments.
-WritePart = Callable[[BlockPart, Data, ShuffleBuffer, int, Ints | None], None]
+WritePart = Callable[[Rows, BlockPart, Data, ShuffleBuffer, int, Ints | None], None]
 
 
 class BufferFiller:
@@ -158,7 +174,7 @@ class BufferFiller:
         self._blocks, self._write_part, self._builder, self._pool = blocks, write_part, builder, pool
         # Two sets of arrays take turns, because fresh memory costs a page fault for every few samples.
         self._memory: list[list[Array]] = [[], []]
-        self._next_destinations: Future[Ints | None] | None = None
+        self._next_places: Future[Ints | None] | None = None
 
     def slices(self, batch_size: int) -> Iterator[BufferSlice]:
         """Yield the lane's samples. Drop each slice before asking for the next, so that only two buffers are held."""
@@ -172,7 +188,7 @@ class BufferFiller:
         while True:
             wait = self._start()
             if upcoming := self._blocks.peek():  # All of its blocks will wait for the permutation, so begin it early.
-                self._next_destinations = self._permute(upcoming)
+                self._next_places = self._permute(upcoming)
             self._blocks.read_ahead()
             while ready:
                 yield ready.pop()
@@ -182,27 +198,32 @@ class BufferFiller:
 
     def _start(self) -> Callable[[], list[BufferSlice]] | None:
         """Begin to fill the next buffer, if any. Return a function that waits for its slices, in reverse order."""
-        if not (plan := self._blocks.peek()):
+        if not (content := self._blocks.peek()):
             return None
-        destinations, self._next_destinations = self._next_destinations or self._permute(plan), None
-        fetches, writes, first = self._blocks.pop(), OrderedQueue[None](), 0
-        buffer = ShuffleBuffer(self._builder, self._allocate(plan.size), plan.size)
+        places, self._next_places = self._next_places or self._permute(content), None
+        fetches, writes, first, size = self._blocks.pop(), OrderedQueue[None](), 0, content.size
+        buffer = ShuffleBuffer(self._builder, self._allocate(size), size)
 
         def write(part: BlockPart, fetch: Fetch, first: int) -> None:
-            self._write_part(part, fetch(), buffer, first, destinations.result())
+            self._write_part(
+                content.rows, part, fetch(), buffer, first, None if content.spans is not None else places.result()
+            )
 
         def wait() -> list[BufferSlice]:
             list(writes.results())
-            return buffer.finish(plan.ranges[::-1])
+            return buffer.finish(content.plan.ranges[::-1], None if content.spans is None else places.result())
 
-        for part, fetch in zip(plan.parts, fetches, strict=True):
+        for part, fetch in zip(content.parts, fetches, strict=True):
             writes.put(self._pool.submit(write, part, fetch, first))
             first += part.stop - part.start
         return wait
 
-    def _permute(self, plan: BufferPlan) -> Future[Ints | None]:
+    def _permute(self, content: BufferContent) -> Future[Ints | None]:
         # Allocated on this thread: malloc would keep as much for each of the pool's threads, which every epoch renews.
-        return self._pool.submit(plan.destinations, np.empty(plan.size, np.int64))
+        if content.spans is None:
+            return self._pool.submit(content.plan.destinations, np.empty(content.plan.size, np.int64))
+        lines = 2 if content.spans.length else 3
+        return self._pool.submit(content.place_spans, np.empty((lines, content.plan.size), np.int64))
 
     def _allocate(self, size: int) -> list[Array]:
         self._memory.reverse()

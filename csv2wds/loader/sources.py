@@ -12,6 +12,7 @@ from typing import Any
 import xxhash
 
 from csv2wds.conversion.convert import convert
+from csv2wds.dataset.views import Rows, View
 from csv2wds.errors import Error, UsageError
 from csv2wds.ingest.discovery import SourceFile, find_files
 from csv2wds.ingest.sources import Datasets, Files, Frames, Tars, resolve
@@ -22,24 +23,22 @@ from csv2wds.storage.once import compute_once
 log = logging.getLogger("csv2wds")
 
 
-def open_source(source: Any, cache_dir: str, storage_options: Mapping[str, Any] | None) -> StoredDataset | Tars:
+def open_source(source: Any, cache_dir: str, storage_options: Mapping[str, Any] | None) -> View | Tars:
     match resolve(source, storage_options):
         case Frames():
             raise UsageError(
                 "A source is a URL, a Dataset, a pattern of shards or CSV files, or a dict of them with weights, "
                 f"not this {type(source).__name__}. To load a DataFrame, first call csv2wds.convert(frame, dest)."
             )
-        case Datasets(datasets):
-            if len(datasets) > 1:
-                raise UsageError("To load several datasets, pass {url: weight} for a mix, or convert them into one.")
-            return datasets[0]
+        case Datasets(views):
+            return Rows.join(views)
         case Tars() as tars:
             return tars
         case Files() as files:
-            return _open_files(files, cache_dir, storage_options)
+            return Rows.of(_open_files(files, cache_dir, storage_options))
 
 
-def open_dataset(source: Any, cache_dir: str, storage_options: Mapping[str, Any] | None) -> StoredDataset:
+def open_dataset(source: Any, cache_dir: str, storage_options: Mapping[str, Any] | None) -> View:
     """As `open_source`, where statistics or an index are needed: in a mix, and for `stats_from`."""
     if isinstance(opened := open_source(source, cache_dir, storage_options), Tars):
         raise UsageError(

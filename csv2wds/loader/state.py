@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from csv2wds.errors import Error, warn, whole_number
+from csv2wds.errors import Error, escape, warn, whole_number
 from csv2wds.loader.feed import Feed
 from csv2wds.loader.iterations import Iteration, Iterations
 from csv2wds.loader.options import LoaderOptions
@@ -77,8 +77,8 @@ class LoaderState:
         self.iterations.warn_if_unclear()
         position = self.position()[1]
         data = [
-            self.feed.identity(source, cursor.layout.blocks if cursor.layout else None)
-            for source, cursor in enumerate(position.cursors)
+            self.feed.identity_then(source, layout.blocks, layout.parts) if layout else self.feed.identity(source, None)
+            for source, layout in enumerate(cursor.layout for cursor in position.cursors)
         ]
         return SavedState(position, self.options.seed, self.options.shuffle, self.options.resample, data).to_dict()
 
@@ -90,9 +90,16 @@ class LoaderState:
                 "same ones."
             )
         for source, saved in enumerate(state.data):
-            if saved != self.feed.identity(source, saved.blocks):  # Blocks that were appended since do not matter.
+            if saved.view != (ours := self.feed.identity(source, None)).view:
+                then, now = (escape(each.view or "the whole dataset", 400) for each in (saved, ours))
                 raise Error(
-                    f"The state was saved on other data: {_difference(saved, self.feed.identity(source, None))}. Open "
+                    f"The state was saved on another view of the data: it had {then}, and this has {now}. Make the "
+                    "same view, or leave the state out and call set_epoch to start a new epoch."
+                )
+            # Blocks that were appended since do not matter.
+            if saved != ours and saved != self.feed.identity_then(source, saved.blocks, saved.parts):
+                raise Error(
+                    f"The state was saved on other data: {_difference(saved, ours)}. Open "
                     "the dataset that it was saved on, or leave the state out and call set_epoch to start a new epoch."
                 )
         for name in ("shuffle", "resample"):

@@ -1,14 +1,15 @@
 """Which sample stands at each offset of a pass."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from csv2wds.arrays import Ints, edges_of
+from csv2wds.arrays import Ints, edges_of, ranges
 from csv2wds.hashing import derive, permutation, random_keys
 
 # These choose the layout of a new pass. A state carries its layout, so they can be tuned freely.
@@ -18,6 +19,9 @@ _UNSHUFFLED_BUFFER_BLOCKS = 16
 # A loader holds two buffers. This counts all columns, so that the order does not depend on which are chosen.
 _BUFFER_BYTES = 160 << 20
 _RUN_BYTES = 2 << 20
+# Where samples go on in the next block, a run of neighbours needs one block more than its own. With so many blocks for
+# each extra one, a pass fetches less than 1.2 times the data. A buffer of few blocks gets shorter runs.
+_BLOCKS_PER_EXTRA, _LEAST_RUNS = 5.2, 4
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
@@ -30,6 +34,13 @@ class BlockSizes:
     decoded_bytes: NDArray[Any]
     stored_bytes: NDArray[Any]
     shuffled: bool = False  # The rows were shuffled when written, so neighbouring blocks may stay together.
+    # Only for a view: the blocks of each dataset under it, and how many later blocks the samples of one go on in.
+    parts: list[int] | None = None
+    reach: float = 0
+
+    def in_pass(self, layout: "PassLayout", seed: int) -> "BlockSizes":
+        """Return the sizes in one pass. A subclass may draw other samples in each, as many as the layout has."""
+        return self
 
     @cached_property
     def total(self) -> int:
@@ -51,12 +62,33 @@ class PassLayout:
     window_rows: int  # the samples in a shuffle buffer, under the key that states have for it
     stratum: int  # its length, in runs
     run: int  # the number of neighbouring blocks that stay side by side
+    # Only for a view, whose strata are made of the blocks that have samples:
+    parts: list[int] | None = None  # the blocks of each dataset
+    strata: int | None = None
+    most_blocks: int | None = None  # in a shuffle buffer. Some blocks may have far fewer samples than the average.
 
     @classmethod
     def choose(cls, blocks: BlockSizes, lanes: Ints, shuffle: bool) -> Self:
+        if blocks.parts is None:
+            return cls._choose(blocks, lanes, _BUFFER_BLOCKS if shuffle else _UNSHUFFLED_BUFFER_BLOCKS)
+        used = blocks.samples > 0
+        sizes = BlockSizes(blocks.samples[used], blocks.decoded_bytes[used], blocks.stored_bytes[used], blocks.shuffled)
+        run = max(1.0, _BLOCKS_PER_EXTRA * blocks.reach)
+        wanted = round(_BUFFER_BLOCKS * run) if shuffle else round(_UNSHUFFLED_BUFFER_BLOCKS * max(1, blocks.reach))
+        layout = cls._choose(sizes, lanes, wanted)
+        in_buffer = -(-len(sizes.samples) // layout.stratum)
+        strata = -(-in_buffer // layout.run)
+        if run > 1:  # A buffer's edge may cut a run, and a lane's edge a block, which costs two more blocks.
+            strata = min(strata, max(_LEAST_RUNS, int(in_buffer / run - 2) // 2 * 2))
+        most = min(2 * wanted, 5 * max(1, _BUFFER_BYTES // sizes.typical_bytes) // 4 + 1)
+        run = -(-in_buffer // strata)
+        return replace(layout, blocks=len(used), run=run, parts=blocks.parts, strata=strata, most_blocks=most)
+
+    @classmethod
+    def _choose(cls, blocks: BlockSizes, lanes: Ints, wanted: int) -> Self:
+        """`wanted` is the number of blocks in a shuffle buffer."""
         count, longest = len(blocks.samples), int(lanes.max())
         lane_blocks = -(-count * longest // blocks.total)
-        wanted = _BUFFER_BLOCKS if shuffle else _UNSHUFFLED_BUFFER_BLOCKS
         most = max(1, _BUFFER_BYTES // blocks.typical_bytes)
         buffers = max((lane_blocks + wanted // 2) // wanted, -(-lane_blocks // most))
         run = 1
@@ -88,6 +120,7 @@ class BufferPlan:
     parts: list[BlockPart]
     seed: int | None
     ranges: list[tuple[int, int]]
+    blocks: BlockSizes  # those of its pass
 
     @property
     def size(self) -> int:
@@ -104,17 +137,28 @@ class PassOrder:
     def __init__(self, blocks: BlockSizes, layout: PassLayout, seed: int, *, shuffle: bool, resample: bool) -> None:
         self._layout, self._seed, self._shuffle = layout, seed, shuffle
         self._lane_edges = edges_of(np.array(layout.lanes))
-        samples = blocks.samples[: layout.blocks]
-        if resample:
-            self._blocks = _draw_blocks(samples, layout, seed)
+        self._sizes = blocks.in_pass(layout, seed)
+        if layout.strata:
+            samples = self._sizes.samples
+            used = np.flatnonzero(samples)
+            layout = replace(layout, blocks=len(used))
         else:
-            self._blocks = _interleave_strata(layout, seed) if shuffle else np.arange(layout.blocks)
+            samples, used = self._sizes.samples[: layout.blocks], None
+        if resample:
+            order = _draw_blocks(samples if used is None else samples[used], layout, seed)
+        elif shuffle:
+            order = (
+                _interleave_pairs(layout, layout.strata, seed) if layout.strata else _interleave_strata(layout, seed)
+            )
+        else:
+            order = np.arange(layout.blocks)
+        self._blocks = order if used is None else used[order]
         self._block_edges = edges_of(samples[self._blocks])
 
-    def buffers(self, ranges: Iterator[tuple[int, int]]) -> Iterator[BufferPlan]:
+    def buffers(self, offsets: Iterator[tuple[int, int]]) -> Iterator[BufferPlan]:
         """Yield the shuffle buffers that hold these ranges of offsets."""
         buffer, first, last, edges = None, 0, 0, np.zeros(1, np.int64)
-        for start, stop in ranges:
+        for start, stop in offsets:
             while start < stop:
                 if buffer is None or not first <= start < last:
                     if buffer:
@@ -126,7 +170,7 @@ class PassOrder:
                     if not self._shuffle:  # With no permutation, there is no need to read more than is taken.
                         first, last = start, min(last, stop)
                     # The word "window" is part of the seed, and so of the order.
-                    buffer = BufferPlan(self._parts(first, last), self._seed_for("window", first), [])
+                    buffer = BufferPlan(self._parts(first, last), self._seed_for("window", first), [], self._sizes)
                 buffer.ranges.append((start - first, min(stop, last) - first))
                 start = min(stop, last)
         if buffer:
@@ -142,7 +186,16 @@ class PassOrder:
         after = np.searchsorted(self._block_edges, even)
         above, below = self._block_edges[after], self._block_edges[after - 1]
         inner = np.clip(np.where(above - even <= even - below, above, below), first, last)
-        return np.unique(np.concatenate([[first, last], inner]))
+        edges = np.unique(np.concatenate([[first, last], inner]))
+        if not (most := self._layout.most_blocks):
+            return edges
+        places = np.searchsorted(self._block_edges, edges).tolist()
+        cuts = [
+            self._block_edges[np.linspace(start, stop, -(-(stop - start) // most), endpoint=False).astype(np.int64)[1:]]
+            for start, stop in pairwise(places)
+            if stop - start > most
+        ]
+        return np.unique(np.concatenate([edges, *cuts]))
 
     def _parts(self, first: int, last: int) -> list[BlockPart]:
         edges, parts = self._block_edges, []
@@ -175,6 +228,21 @@ def _interleave_strata(layout: PassLayout, seed: int) -> NDArray[Any]:
     for own, stratum in zip(runs, _spread(strata, seed).tolist(), strict=True):
         own[:] = permutation(derive(seed, "stratum", stratum), layout.stratum) + stratum * layout.stratum
     return _blocks_of(runs.T.ravel(), layout)
+
+
+def _interleave_pairs(layout: PassLayout, strata: int, seed: int) -> Ints:
+    """The same for a view. Runs differ in length by a block at most, so that all strata are equally long.
+
+    With long runs there are few strata. So they go in pairs of neighbours, and a run that lies early in one is taken
+    with the run that lies as late in the other. A trend in the data then cancels out.
+    """
+    rounds = layout.stratum
+    edges, runs = np.arange(strata * rounds + 1) * layout.blocks // (strata * rounds), []
+    for pair in _spread(-(-strata // 2), seed).tolist():
+        order = permutation(derive(seed, "stratum", pair), rounds)
+        runs += [2 * pair * rounds + order, (2 * pair + 2) * rounds - 1 - order][: strata - 2 * pair]
+    order = np.array(runs).T.ravel()
+    return ranges(edges[order], np.diff(edges)[order])
 
 
 def _draw_blocks(samples: NDArray[Any], layout: PassLayout, seed: int) -> Ints:

@@ -25,6 +25,9 @@ class DataIdentity:
     rows: int  # samples
     columns: int
     schema: str  # a digest
+    # Only for a view: the calls that made it, and the blocks of each dataset under it.
+    view: str | None = None
+    parts: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,8 @@ class _SavedSource:
             or layout.blocks != self.data.blocks
             or not all(0 < size <= layout.blocks for size in (layout.stratum, layout.run))
             or layout.window_rows < 1
+            or layout.parts != self.data.parts
+            or (layout.parts and not (0 < (layout.strata or 0) <= layout.blocks and (layout.most_blocks or 0) > 0))
         ):
             raise ValueError("its positions do not fit its dataset")
         return PassCursor(self.passes, layout, OffsetSet(np.cumsum(left)[::2], np.array(left[1::2])))

@@ -9,6 +9,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import get_worker_info
 
+from csv2wds.dataset.balance import BalanceArgument
 from csv2wds.errors import Error, whole_number
 from csv2wds.features.fitting import Columns
 from csv2wds.loader.agreement import Agreement
@@ -36,6 +37,7 @@ def pipeline(
     pad_last: bool = False,
     resample: bool = False,
     steps_per_epoch: int | None = None,
+    balance: BalanceArgument | None = None,
     transform: Callable[..., Any] | None = None,
     row_ids: bool = False,
     rank: int | None = None,
@@ -57,7 +59,7 @@ def pipeline(
         batch_size: The rows in a batch on each rank. Give this or `global_batch_size`.
         global_batch_size: The rows in a step, over all ranks.
         columns, output, transform, row_ids, stats_from: What a batch holds, as for `Loader`.
-        shuffle, seed, drop_last, pad_last, resample, steps_per_epoch: What an epoch is, as for `Loader`.
+        shuffle, seed, drop_last, pad_last, resample, steps_per_epoch, balance: What an epoch is, as for `Loader`.
         rank, world_size, mesh, canonical_ranks: How the rows are divided between ranks, as for `Loader`.
         cache_dir, cache_size, storage_options: How the data is fetched, as for `Loader`.
 
@@ -77,7 +79,7 @@ def pipeline(
     options = LoaderOptions(
         batching, output, shuffle, seed, resample, steps_per_epoch, transform, row_ids, ranks, canonical_ranks
     )
-    feed = open_feed(source, options, columns, stats_from, cache_dir, cache_size, storage_options)
+    feed = open_feed(source, options, columns, stats_from, cache_dir, cache_size, storage_options, balance=balance)
     batches = _BatchSource(feed, options)
     batches.compare_ranks()
     return Pipeline(batches)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from csv2wds import Dataset, Error, convert
-from csv2wds.dataset.dataset import brace_pattern
+from csv2wds.dataset.brace_pattern import brace_pattern
 from csv2wds.shards.manifest import Shard, shard_name
 
 

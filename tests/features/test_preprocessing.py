@@ -12,7 +12,6 @@ import torch
 
 import csv2wds
 from csv2wds import Categorical, DateParts, Encoding, Error, Label, Loader, Numeric, Text
-from csv2wds.features import scans
 from csv2wds.stats import counts
 from tests.support.processes import environment
 
@@ -155,7 +154,7 @@ def test_a_column_past_the_stored_limit_is_scanned_once(tmp_path, monkeypatch, k
     codes, encoding = loaded(data, Categorical("user"))
     assert codes.tolist() == (np.unique(values.to_numpy(zero_copy_only=False), return_inverse=True)[1] + 1).tolist()
     assert len(encoding.to_json()) < 150_000
-    monkeypatch.delattr(scans, "scan")
+    monkeypatch.delattr("csv2wds.dataset.subsets.scan")
     assert loaded(data, Categorical("user", min_count=2))[1].cardinalities("x") == [10_001]
     with pytest.raises(Error, match="damaged"):
         Encoding.from_json(encoding.to_json().replace("UEFSM", "UEFSMAAAA"))

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 import csv2wds
 
@@ -15,12 +15,24 @@ def loaders(source, ranks, state=None, **options):
 
 
 def ids(batch, repeats=False):
-    """The row numbers in a batch of `numbered` rows, whose values must be the ones that were written."""
-    rows = batch["__row__"].tolist()
-    assert batch["id"].tolist() == rows
-    if "name" in batch:
-        assert list(batch["name"]) == [f"row {row}" for row in rows]
-    return [row for row, repeat in zip(rows, batch["__repeat__"].tolist(), strict=True) if repeats or not repeat]
+    """The samples in a batch of `numbered` rows, whose values must be the ones that were written.
+
+    A row is given by its number, and a window or a group by a tuple of those.
+    """
+    samples, rows, marks = batch["id"].tolist(), batch["__row__"].tolist(), batch["__repeat__"].tolist()
+    flat, names = samples, list(batch["name"]) if "name" in batch else None
+    if isinstance(samples[0], list):
+        assert [window[0] for window in samples] == rows
+        samples, flat, names = list(map(tuple, samples)), list(chain(*samples)), names and list(chain(*names))
+    else:
+        assert samples == rows
+    assert names is None or names == [f"row {row}" for row in flat]
+    if "__offsets__" in batch:
+        edges = list(pairwise(batch["__offsets__"].tolist()))
+        assert (edges[0][0], edges[-1][1]) == (0, len(rows))
+        assert all(len(set(marks[start:stop])) == 1 for start, stop in edges)
+        samples, marks = [tuple(rows[start:stop]) for start, stop in edges], [marks[start] for start, _ in edges]
+    return [sample for sample, repeat in zip(samples, marks, strict=True) if repeats or not repeat]
 
 
 def run(job, steps=None):

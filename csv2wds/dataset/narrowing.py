@@ -1,0 +1,83 @@
+"""`filter`, `sample` and `fold`: from the user's arguments, checked, to a subset."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Real
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from csv2wds import arrays
+from csv2wds.arrays import Mask
+from csv2wds.dataset.conditions import Condition, Predicate
+from csv2wds.dataset.keys import Key, describe_key, hash_keys, key_columns
+from csv2wds.dataset.subsets import Drawn, Matching, Subset
+from csv2wds.errors import UsageError, python_literal, whole_number
+from csv2wds.hashing import derive
+
+_MOST_FOLDS = 1 << 30
+_FINEST_SHARE = 1 << 40
+
+
+def filtered(subset: Subset, texts: Sequence[str], argument: str) -> Subset:
+    conditions = [Condition.parse(text, argument) for text in texts]
+    test = _AllOf([Predicate(each, subset.stored.manifest.schema, argument) for each in conditions])
+    call = f"filter({', '.join(python_literal(str(each)) for each in conditions)})"
+    columns = list(dict.fromkeys(each.column for each in conditions))
+    complete = frozenset(each.column for each in conditions if each.comparison != "is missing")
+    return subset.narrowed(Matching, call, complete=complete, test=test, columns=columns, question=call)
+
+
+def sampled(subset: Subset, fraction: float, seed: int, by: Key | None) -> Subset:
+    if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < fraction <= 1:
+        raise UsageError(f"sample: fraction must be above 0 and at most 1, as 0.01 is, not {fraction!r}.")
+    fraction, seed = float(fraction), whole_number("sample: seed", seed, 0)
+    columns = key_columns(subset.stored, by, "sample: by")
+    call, own_seed = f"sample({fraction!r}{describe_key(columns)}, seed={seed})", _own_seed(subset, "sample", seed)
+    if columns:
+        test = _KeyBetween(own_seed, 0, fraction)
+        return subset.narrowed(Matching, call, test=test, columns=columns, question=ascii((columns, test)))
+    share = Fraction(fraction).limit_denominator(_FINEST_SHARE)
+    return subset.narrowed(Drawn, call, seed=own_seed, period=share.denominator, step=share.numerator)
+
+
+def fold_side(subset: Subset, index: int, of: int, by: Key | None, seed: int, *, held_out: bool) -> Subset:
+    index, of = whole_number("fold: index", index, 0), whole_number("fold: of", of, 2)
+    if index >= of or of > _MOST_FOLDS:
+        raise UsageError(f"fold: index must be from 0 to below of, which is at most 2**30, not {index} of {of}.")
+    seed, columns = whole_number("fold: seed", seed, 0), key_columns(subset.stored, by, "fold: by")
+    call = f"fold({index}, of={of}{describe_key(columns)}, seed={seed})[{int(held_out)}]"
+    own_seed, side = _own_seed(subset, "fold", seed), {"held_out": held_out, "inverted": not held_out}
+    if columns:
+        test = _KeyBetween(own_seed, index / of, (index + 1) / of)
+        return subset.narrowed(Matching, call, test=test, columns=columns, question=ascii((columns, test)), **side)
+    return subset.narrowed(Drawn, call, seed=own_seed, period=of, first=index, **side)
+
+
+def _own_seed(subset: Subset, method: str, seed: int) -> int:
+    """A fold of a fold must not draw the same keys again, or one of its sides would be empty."""
+    return derive(method, seed, sum(each.call.startswith(method) for each in subset.chain))
+
+
+@dataclass(frozen=True)
+class _AllOf:
+    predicates: Sequence[Predicate]
+
+    def __call__(self, rows: pa.RecordBatch) -> Mask:
+        return arrays.mask(functools.reduce(pc.and_, (predicate(rows) for predicate in self.predicates)))
+
+
+@dataclass(frozen=True)
+class _KeyBetween:
+    """Turns each row's key into a number from 0 to 1, and tests whether that lies in a range."""
+
+    seed: int
+    low: float
+    high: float
+
+    def __call__(self, rows: pa.RecordBatch) -> Mask:
+        numbers = (hash_keys(rows, self.seed) >> np.uint64(11)) * 2.0**-53
+        return (self.low <= numbers) & (numbers < self.high)
