@@ -143,7 +143,11 @@ def test_balance_draws_every_row_of_a_common_class_in_time(stored):
 @pytest.mark.parametrize("kind", ["rows", "balance", (5, 1, "key"), (5, 1, None), "groups"])
 def test_after_an_append_a_running_pass_ends_on_its_old_samples(stored, frame, tmp_path, kind, joined):
     cut = next(row for row in range(200, 300) if frame.key[row - 8] == frame.key[row + 8])  # inside a key
-    options = {"batch_size": 3, "columns": COLUMNS, "balance": "kind" if kind == "balance" else None}
+    options = {
+        "batch_size": 2 - (kind == "groups"),
+        "columns": COLUMNS,
+        "balance": "kind" if kind == "balance" else None,
+    }
 
     def opened():
         view = Dataset([stored(stop=100), tmp_path] if joined else tmp_path).filter("label != 1").fold(0, of=4)[0]

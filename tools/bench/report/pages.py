@@ -36,6 +36,7 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
         "convert": (tables.convert, "convert"),
         "options": (tables.options, "options"),
         "lists": targets("lists"),
+        "views": targets("views"),
         "cores": targets("cores"),
         "soak": targets("soak"),
         "scale": (tables.scale, "scale"),

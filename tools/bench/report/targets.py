@@ -116,6 +116,33 @@ def _options(figures: Figures) -> Iterator[Target]:
     yield Target("`csv2wds --help` imports torch, pandas or pyarrow", "none", ", ".join(heavy) or "none", not heavy)
 
 
+def _views(figures: Figures) -> Iterator[Target]:
+    seconds = {name: each["seconds"] for name, each in figures["load"].items()}
+    for name in ("a filter that keeps half", "a fold", "`balance`"):
+        yield Target.at_most(f"time for an epoch of {name} ÷ a plain epoch", 1.25, seconds[name] / seconds["plain"])
+    scan = figures["scan"]
+    yield Target.at_most(
+        "the first scan for a filter on one column ÷ a plain epoch", 0.5, scan["first"] / scan["epoch"]
+    )
+    yield Target.at_most("requests for blocks on a second open", 0, figures["requests to reopen"], "")
+    fetched = figures["fetched"]
+    claim = "bytes fetched for a filter that keeps a tenth of a sorted column, scan included ÷ the dataset"
+    yield Target.at_most(claim, 0.15, fetched["filter"])
+    windows = _rates(figures["windows"])
+    claim = "windows of 24 rows a second ÷ gathering them from a matrix in memory"
+    yield Target.at_least(claim, 0.7, windows["csv2wds"] / windows["in memory"])
+    for kind in ("windows", "groups"):
+        claim = f"bytes fetched in an epoch of {kind}, any scan included ÷ the dataset, the worse of 1 and 3 ranks"
+        yield Target.at_most(claim, 1.2, max(fetched[kind]))
+    claim = "variance of a batch's mean, over windows of sorted data ÷ a perfect shuffle's, the worse of 1 and 3 ranks"
+    yield Target.at_most(claim, 2, max(figures["variance"]))
+    convert = _rates(figures["convert"])
+    yield Target.at_most("time to convert with `--sort-by` ÷ without", 4, convert["plain"] / convert["sorted"])
+    for name, (small, large) in figures["peaks"].items():
+        yield Target.at_most(f"{name}: memory at ten times the data ÷ on the flights", 1.2, large / small)
+        yield Target.at_most(f"{name}: memory at ten times the data", _MOST_MEGABYTES, large / 1e6, " MB")
+
+
 def _scale(figures: Figures) -> Iterator[Target]:
     load, convert = _rates(figures["load"]), _rates(figures["convert"])
     converting = {name: each["peak"] for name, each in figures["convert"].items()}
@@ -161,6 +188,7 @@ _BY_SUITE = {
     "load": _load,
     "convert": _convert,
     "lists": _lists,
+    "views": _views,
     "options": _options,
     "kernels": _kernels,
     "cores": _cores,
