@@ -1,7 +1,7 @@
 """`balance`: the rows of one pass, drawn so that the classes of a column come in given shares."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds import arrays
-from csv2wds.arrays import Ints, edges_of, ranges
+from csv2wds.arrays import Ints
 from csv2wds.dataset.scan_cache import BlockNotes, Note, cached
 from csv2wds.dataset.subsets import Subset, share_of_each
 from csv2wds.dataset.views import Rows, View
@@ -20,12 +20,12 @@ from csv2wds.errors import Error, UsageError, counted, escape, format_names, pyt
 from csv2wds.hashing import derive
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.samples import Vocabulary
+from csv2wds.kernels.views import draw_classes
 from csv2wds.types import column_type
 
 BalanceArgument = str | tuple[str, Mapping[Any, float]]
 
 MOST_CLASSES = 4096  # Each block has a count for each.
-_CLASS_SHIFT = np.uint64(64 - MOST_CLASSES.bit_length())
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,8 @@ class Balance:
         if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Mapping):
             weights = list(given[1].values())
             if all(isinstance(each, Real) and 0 <= float(each) < math.inf for each in weights) and any(weights):
-                return cls(
-                    given[0], {getattr(name, "item", lambda n=name: n)(): float(w) for name, w in given[1].items()}
-                )
+                classes = [each.item() if isinstance(each, np.generic) else each for each in given[1]]
+                return cls(given[0], dict(zip(classes, map(float, weights), strict=True)))
         raise UsageError(
             "balance takes a column's name, or that and each class's share, of 0 or more, as in "
             f"('click', {{0: 3, 1: 1}}), not {given!r}."
@@ -103,15 +102,8 @@ class Classes:
         return list(map(repr, self._words.to_pylist()))
 
     def _choose(self, first_block: int, block: int, quotas: Ints, seed: int) -> Ints:
-        """Sort a block's rows by class and then at random, and take the first of each class."""
         codes = self._notes.data(first_block + block).view(self._dtype)
-        low, keys = np.uint64((1 << len(codes).bit_length()) - 1), np.random.PCG64(seed).random_raw(len(codes))
-        keys &= ((np.uint64(1) << _CLASS_SHIFT) - np.uint64(1)) & ~low
-        keys |= codes.astype(np.uint64) << _CLASS_SHIFT
-        keys |= np.arange(len(codes), dtype=np.uint64)
-        keys.sort()
-        keys &= low
-        return keys.view(np.int64)[ranges(edges_of(self._notes.numbers[first_block + block])[:-1], quotas)]
+        return draw_classes(seed, codes, self._notes.numbers[first_block + block], quotas)
 
     def _find_words(self) -> pa.Array:
         """Return the classes that there may be, in sorted order. The stored statistics usually have them."""
@@ -165,17 +157,15 @@ class Classes:
 class _Balanced(Subset):
     quotas: np.typing.NDArray[np.int32]  # by block and class
     seed: int
-    draw: Any  # `Classes._choose`, for this part
+    draw: Callable[[int, Ints, int], Ints]  # `Classes._choose`, for this part
 
     @cached_property
     def counts(self) -> Ints:
-        return self.quotas.sum(axis=1, dtype=np.int64)  # type: ignore[no-any-return]
+        return np.asarray(self.quotas.sum(axis=1), np.int64)
 
     def choose(self, block: int, rows: Ints | None) -> Ints:
-        assert self.parent
-        mask = np.zeros(self.parent.counts[block], bool)
-        mask[self.draw(block, self.quotas[block], derive(self.seed, block))] = True
-        return np.flatnonzero(mask) if rows is None else rows.compress(mask)
+        chosen = self.draw(block, self.quotas[block].astype(np.int64), derive(self.seed, block))
+        return chosen if rows is None else rows[chosen]
 
 
 def _listed(classes: Sequence[Any]) -> str:

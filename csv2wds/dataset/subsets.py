@@ -16,7 +16,8 @@ from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask, edges_of
 from csv2wds.dataset.scan import scan
 from csv2wds.dataset.scan_cache import BlockNotes, Note, digest
-from csv2wds.hashing import derive, permutation
+from csv2wds.hashing import derive
+from csv2wds.kernels.views import draw_range
 from csv2wds.shards.stored import StoredDataset
 
 T = TypeVar("T")
@@ -148,7 +149,7 @@ class Drawn(Subset):
     """A random share of the rows, or with `inverted` the others. Each block gives its own share, so nothing is read.
 
     The share is `step / period`. For folds, the step is 1: rows are counted off round a circle of `period` places, and
-    fold number `first` gets as many of each block as land on its place. Which rows those are is left to a permutation.
+    fold number `first` gets as many of each block as land on its place. Which rows those are is left to chance.
     """
 
     seed: int
@@ -167,12 +168,11 @@ class Drawn(Subset):
         assert self.parent
         size, start = self.parent.counts.item(block), 0
         drawn = size - self.counts.item(block) if self.inverted else self.counts.item(block)
-        if self.first:  # The folds before this one have the start of the order.
+        if self.first:  # The folds before this one have the smaller draws.
             turns, extra = divmod(size, self.period)
             start = turns * self.first + _overlap(self._places.item(block), extra, self.first, self.period)
-        mask = np.full(size, self.inverted)
-        mask[permutation(derive(self.seed, block), size)[start : start + drawn]] = not self.inverted
-        return np.flatnonzero(mask) if rows is None else rows.compress(mask)
+        chosen = draw_range(derive(self.seed, block), size, start, start + drawn, inverted=self.inverted)
+        return chosen if rows is None else rows[chosen]
 
     @cached_property
     def _places(self) -> Ints:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib.stride_tricks import as_strided
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints, edges_of, ranges
@@ -15,6 +14,7 @@ from csv2wds.features.batch_builder import OFFSETS, TABLE_OUTPUTS, BatchBuilder,
 from csv2wds.features.entries import Entry, WindowPart
 from csv2wds.kernels.lists import take_lists
 from csv2wds.kernels.samples import Array
+from csv2wds.kernels.views import window_taker
 from csv2wds.ragged import Ragged
 
 # Takes rows of what is not dense, and puts the given dense arrays with them.
@@ -78,16 +78,11 @@ class WindowBuilder(SpanBuilder):
     def gatherer(self, dense: list[Array], others: TakeOthers | None) -> Gather:
         length, steps = self._length, np.arange(self._length)
         parts = [self._parts[name] for name in self._matrices] + [slice(None)] * len(self._vectors)
-        windows = [
-            as_strided(array, (len(array) - length + 1, length, array.shape[1]), array.strides[:1] + array.strides)[
-                :, part
-            ]
-            for array, part in zip(dense, parts, strict=False)
-        ]
-        sources = windows + dense[len(windows) :]  # The metadata of a window is that of its first row.
+        takers = [window_taker(array, length, part) for array, part in zip(dense, parts, strict=False)]
+        takers += [array.take for array in dense[len(takers) :]]  # The metadata of a window is that of its first row.
 
         def gather(starts: Ints, _: Ints) -> SampleArrays:
-            copies = [np.ascontiguousarray(each[starts]) for each in sources]
+            copies = [take(starts) for take in takers]
             offsets = np.arange(0, len(starts) * length + 1, length)
             if not others:
                 return SampleArrays(copies, None, offsets=offsets)

@@ -146,3 +146,14 @@ def lz4_halves(floats: pa.Table, /) -> bool:
 
 def add_text_sizes(table: pa.Table, totals: NDArray[np.int64], /) -> None:
     """Add to each of `len(table) + 1` totals the bytes of text in the rows before it."""
+
+def draw_range(seed: int, first: int, stop: int, inverted: bool, out: NDArray[np.int64]) -> int:
+    """Write what `views.draw_range` returns to the start of `out`, which has an item for each row. Return its size."""
+
+def draw_classes(
+    seed: int, codes: NDArray[Any], sizes: NDArray[np.int64], quotas: NDArray[np.int64], out: NDArray[np.int64]
+) -> int:
+    """The same for `views.draw_classes`."""
+
+def take_windows(rows: NDArray[np.uint8], row_bytes: int, starts: NDArray[np.int64], out: NDArray[np.uint8]) -> None:
+    """Fill an equal part of `out` from each of these rows on."""
