@@ -162,3 +162,15 @@ def test_a_large_vocabulary_is_sorted_and_looked_up(prefix):
     assert tally.totals()[0].values == words.sort()
     codes = Vocabulary(words[1000:]).look_up(words)
     assert codes.tolist() == [0] * 1000 + list(range(1, 69_001))
+
+
+def test_long_floats_in_lists_are_correctly_rounded_and_odd_ones_are_read_as_without_kernels():
+    rng, kind = np.random.default_rng(0), requested_type("float64[]")
+    words = [f"{rng.normal() * 10.0 ** rng.integers(-3, 2):.{rng.integers(0, 20)}f}" for _ in range(20_000)]
+    cells = pa.array([f"[{', '.join(words[at : at + 50])}]" for at in range(0, len(words), 50)])
+    assert parse_lists(cells, kind, "|").flatten().to_numpy().tobytes() == np.array(list(map(float, words))).tobytes()
+    for word in words[:400]:
+        at = rng.integers(len(word))
+        odd = word[:at] + rng.choice(["", ".", "-", "+", "e", " ", "0", ":", "/", "é"]) + word[at + 1 :]
+        cells = pa.array([f"[{', '.join(['0.123456789012345'] * 5 + [odd] + ['-0.12345678901'] * 4)}]"])
+        assert parse_lists(cells, kind, "|") == kind.parse(cells), odd

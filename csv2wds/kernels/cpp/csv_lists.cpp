@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <type_traits>
 
 #include "csv_short_numbers.h"
@@ -22,6 +21,9 @@ std::string_view trimmed(std::string_view text) {
 bool is_missing_word(std::string_view word) {
     return word == "null" || word == "NULL" || word == "None" || word == "nan";
 }
+
+bool read_number(std::string_view word, int64_t& value) { return read_integer(word, value); }
+bool read_number(std::string_view word, double& value) { return read_float(word, '.', value); }
 
 // One bit for each of 64 bytes, set where the byte is `wanted`.
 uint64_t find_in_64(const char* bytes, char wanted) {
@@ -81,22 +83,18 @@ bool ListParser::read_numbers(std::vector<Value>& all) {
     Value* const values = all.data() + first;
     const Cells words{data_.data(), count_, before_.data(), 1, ends_.data(), 1};
     if (words[count_ - 1].empty()) return false;  // The loops for short numbers look at the first byte of each.
-    size_t left = count_;
-    if (ends_[count_ - 1] - before_[0] > 11 * count_) {  // Few of these are short.
-        std::iota(left_.begin(), left_.begin() + left, 0);
-    } else if constexpr (kIsFloat) {
-        left = read_short_floats(words, '.', values, left_.data());
+    size_t left;
+    if constexpr (kIsFloat) {
+        const bool most_are_short = ends_[count_ - 1] - before_[0] <= 10 * count_;
+        left = (most_are_short ? read_short_floats : read_longer_floats)(words, '.', values, left_.data());
     } else {
         left = read_short_integers(words, values, left_.data());
     }
     for (size_t i = 0; i < left; ++i) {
-        const std::string_view word = trimmed(words[left_[i]]);
         Value& value = values[left_[i]];
-        if constexpr (kIsFloat) {
-            if (read_float(word, '.', value)) continue;
-        } else {
-            if (read_integer(word, value)) continue;
-        }
+        if (read_number(words[left_[i]], value)) continue;
+        const std::string_view word = trimmed(words[left_[i]]);
+        if (read_number(word, value)) continue;
         if (!is_missing_word(word) && word != "NaN") return false;
         value = 0;
         items.missing.push_back(first + left_[i]);

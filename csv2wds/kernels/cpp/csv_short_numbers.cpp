@@ -40,6 +40,11 @@ CSV2WDS_AVX2 inline __m256i each(uint64_t word) { return _mm256_set1_epi64x(word
 
 CSV2WDS_AVX2 inline __m256i equal(__m256i a, __m256i b) { return _mm256_cmpeq_epi64(a, b); }
 
+CSV2WDS_AVX2 inline __m256i four_words(const char* const (&at)[4], ptrdiff_t offset) {
+    return _mm256_setr_epi64x(load_word(at[0] + offset), load_word(at[1] + offset), load_word(at[2] + offset),
+                              load_word(at[3] + offset));
+}
+
 CSV2WDS_AVX2 inline __m256i join_four(__m256i digits) {
     const __m256i pairs = _mm256_maddubs_epi16(digits, _mm256_set1_epi16(10 | 1 << 8));
     const __m256i halves = _mm256_madd_epi16(pairs, _mm256_set1_epi32(100 | 1 << 16));
@@ -96,6 +101,45 @@ CSV2WDS_AVX2 size_t read_fours(Cells cells, char decimal_mark, Value* values, ui
     }
     return row;
 }
+
+// Takes four cells at a time that have one digit, the mark, and up to 14 digits, as nearly all in an embedding do.
+CSV2WDS_AVX2 size_t read_fractions(Cells cells, char decimal_mark, double* values, uint32_t*& left) {
+    const __m256i zero = each(0), zeros = each(kEachByte * '0');
+    size_t row = 0;
+    for (; row + 4 <= cells.count; row += 4) {
+        const char *starts[4], *ends[4];
+        for (size_t i = 0; i < 4; ++i) {
+            starts[i] = cells.data + uint32_t(cells.before[(row + i) * cells.before_step] + 1);
+            ends[i] = cells.data + cells.ends[(row + i) * cells.step];
+        }
+        const __m256i length =
+            _mm256_setr_epi64x(ends[0] - starts[0], ends[1] - starts[1], ends[2] - starts[2], ends[3] - starts[3]);
+        const __m256i high = four_words(ends, -16), low = four_words(ends, -8);
+        // As one number of 128 bits, these two are shifted right until the cell's first byte is the lowest.
+        const __m256i start = each(128) - _mm256_slli_epi64(length, 3);
+        __m256i head = _mm256_srlv_epi64(high, start) | _mm256_sllv_epi64(low, each(64) - start) |
+                       _mm256_srlv_epi64(low, start - each(64));
+        const __m256i negative = equal(head & each(0xFF), each('-'));
+        head = _mm256_srlv_epi64(head, negative & each(8));
+        const __m256i places = length + negative - each(2), bits = _mm256_slli_epi64(places, 3);
+        const __m256i in_high = ~_mm256_srlv_epi64(~zero, _mm256_subs_epu8(bits, each(64)));
+        const __m256i upper = (high ^ zeros) & in_high, lower = (low ^ zeros) & ~_mm256_srlv_epi64(~zero, bits);
+        const __m256i whole = (head ^ zeros) & each(0xFF);
+        const __m256d power = _mm256_i64gather_pd(kPowersOfTen, places & each(15), 8);
+        const __m256i fraction = _mm256_mul_epu32(join_four(upper), each(100'000'000)) + join_four(lower);
+        // All is exact up to the division.
+        const __m256d size = (as_floats(whole) * power + as_floats(fraction)) / power;
+        const __m256i result = _mm256_castpd_si256(size) | _mm256_slli_epi64(negative, 63);
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(values + row), result);
+        const __m256i largest = _mm256_max_epu8(_mm256_max_epu8(upper, lower), whole);
+        const __m256i read = equal(_mm256_subs_epu8(largest, _mm256_set1_epi8(9)), zero) &
+                             equal(head & each(0xFF00), each(uint8_t(decimal_mark) << 8));
+        for (unsigned others = 15 ^ _mm256_movemask_pd(_mm256_castsi256_pd(read)); others; others &= others - 1) {
+            *left++ = row + std::countr_zero(others);
+        }
+    }
+    return row;
+}
 #endif
 
 template <class Value>
@@ -117,6 +161,17 @@ size_t read_short_integers(Cells cells, int64_t* values, uint32_t* left) { retur
 
 size_t read_short_floats(Cells cells, char decimal_mark, double* values, uint32_t* left) {
     return read_all(cells, decimal_mark, values, left);
+}
+
+size_t read_longer_floats(Cells cells, [[maybe_unused]] char decimal_mark, [[maybe_unused]] double* values,
+                          uint32_t* const left) {
+    uint32_t* next = left;
+    size_t row = 0;
+#ifdef CSV2WDS_X86
+    if (has_avx2() && cells.count && cells.ends[0] >= 16) row = read_fractions(cells, decimal_mark, values, next);
+#endif
+    for (; row < cells.count; ++row) *next++ = row;
+    return next - left;
 }
 
 }  // namespace csv2wds::csv

@@ -28,5 +28,6 @@ inline constexpr int64_t kLargestShortNumber = 99'999'999;
 // in `left`, and return how many those are.
 size_t read_short_integers(Cells cells, int64_t* values, uint32_t* left);
 size_t read_short_floats(Cells cells, char decimal_mark, double* values, uint32_t* left);
+size_t read_longer_floats(Cells cells, char decimal_mark, double* values, uint32_t* left);  // of up to 16 characters
 
 }  // namespace csv2wds::csv

@@ -16,6 +16,13 @@ constexpr auto kPowersOfFive = [] {
     for (size_t i = 1; i < powers.size(); ++i) powers[i] = 5 * powers[i - 1];
     return powers;
 }();
+using Wide = unsigned __int128;
+// For each power of five, shifted up to its top bit: 2^128 / it - 2^64, rounded down.
+constexpr auto kReciprocals = [] {
+    auto each = kPowersOfFive;
+    for (uint64_t& five : each) five = uint64_t(~Wide{0} / (five << std::countl_zero(five)));
+    return each;
+}();
 
 // These take what they read off the front of `text`.
 
@@ -77,11 +84,16 @@ inline bool take_zone(std::string_view& text, int& seconds) {
 double exact_quotient(uint64_t number, int power) {
     const uint64_t five = kPowersOfFive[power];
     const int up = std::countl_zero(number), down = std::countl_zero(five);
-    const auto dividend = static_cast<unsigned __int128>(number << up) << 62;
-    const uint64_t divisor = five << down, quotient = dividend / divisor;
-    // The quotient has 62 or 63 bits. Its last stands for the remainder too, so that no tie is seen where there is
-    // none.
-    const int64_t bits = quotient | (uint64_t(dividend) != quotient * divisor);
+    const Wide dividend = Wide{number << up} << 62;
+    // A division takes several times as long as this estimate, which is off by at most one (Möller and Granlund, 2011).
+    const Wide estimate = Wide{kReciprocals[power]} * uint64_t(dividend >> 64) + dividend;
+    const uint64_t divisor = five << down;
+    uint64_t quotient = uint64_t(estimate >> 64) + 1, remainder = uint64_t(dividend) - quotient * divisor;
+    const bool too_high = remainder > uint64_t(estimate);
+    quotient -= too_high, remainder += too_high * divisor;
+    if (remainder >= divisor) ++quotient, remainder -= divisor;
+    // The quotient has 62 or 63 bits. Its last stands for the remainder too, so that no false tie is seen.
+    const int64_t bits = quotient | (remainder != 0);
     return double(bits) * std::bit_cast<double>(uint64_t(1023 + down - up - 62 - power) << 52);
 }
 
