@@ -9,6 +9,7 @@ import click
 
 from csv2wds import kernels
 from csv2wds.cli.convert import convert
+from csv2wds.cli.index import index
 from csv2wds.cli.inspect import export, head, info, plan, verify
 from csv2wds.errors import Error, UsageError
 
@@ -47,7 +48,7 @@ class _Commands(click.Group):
 @click.group(
     "csv2wds",
     cls=_Commands,
-    commands=[convert, info, head, export, verify, plan],
+    commands=[convert, index, info, head, export, verify, plan],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="csv2wds", message=f"%(prog)s, version %(version)s\nwith {kernels.describe()}")

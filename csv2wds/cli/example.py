@@ -10,7 +10,7 @@ from csv2wds.shards.manifest import Manifest
 from csv2wds.stats.statistics import Column
 from csv2wds.types import stored_type
 
-_LABEL_NAME = re.compile(r"(?i)(.*[\W_])?(labels?|target|class|outcome)|y")
+_LABEL_NAME = re.compile(r"(?i)(.*[\W_])?(labels?|target|class|outcome)|y|cls")
 _FEW_VALUES, _MOST_LISTS = 20, 3
 _LIST_CHARACTERS = 50  # of the names in one entry, so that its line fits most terminals
 _INT64_MAX = 2**63 - 1
@@ -30,12 +30,13 @@ def example(urls: Sequence[str], manifests: Sequence[Manifest]) -> str:
     training = max(range(len(urls)), key=lambda at: ("train" in shares[at][0].casefold(), shares[at][1]))
     entries = _entries(manifests[training])
     keys = [entry.key for entry in entries]
+    size = 64 if "files" in keys else 1024
     lines = ["import csv2wds", "", "columns = {"]
     lines += [f'    "{key}": {code},{comment and "  # " + comment}' for key, code, comment in entries]
-    lines += ["}", f"loader = csv2wds.Loader({python_literal(urls[training])}, batch_size=1024, columns=columns)"]
+    lines += ["}", f"loader = csv2wds.Loader({python_literal(urls[training])}, batch_size={size}, columns=columns)"]
     if others := [url for at, url in enumerate(urls) if at != training]:
         lines.append(
-            f"held_out = csv2wds.Loader({python_literal(others[0])}, 1024, columns=loader.encoding, shuffle=False)"
+            f"held_out = csv2wds.Loader({python_literal(others[0])}, {size}, columns=loader.encoding, shuffle=False)"
         )
     values = ", ".join(f'batch["{key}"]' for key in keys)
     lines += ["for batch in loader:", f"    {', '.join(keys)} = {values}  # Your training step goes here."]
@@ -44,6 +45,7 @@ def example(urls: Sequence[str], manifests: Sequence[Manifest]) -> str:
 
 def _entries(manifest: Manifest) -> list[_Entry]:
     roles = {column.name: _role(column, manifest.rows) for column in manifest.columns}
+    roles |= {paths: None for name, paths in (manifest.files or {}).items() if paths != name and paths in roles}
     label = _guess_label([column for column in manifest.columns if roles[column.name] in ("number", "category")])
 
     def named(*wanted: str) -> list[str]:
@@ -56,6 +58,8 @@ def _entries(manifest: Manifest) -> list[_Entry]:
         entries.append(_list_entry("codes", "csv2wds.Categorical({})", categories))
     if texts := named("text"):
         entries.append(_Entry("text", f"csv2wds.Text({python_literal(texts[0])})", "a list of str, for a tokenizer"))
+    for number, name in enumerate(named("bytes")[:_MOST_LISTS]):
+        entries.append(_Entry(f"files{number or ''}", python_literal(name), "a list of bytes: decode them in transform="))
     of_lists = [column for column in manifest.columns if roles[column.name] == "list"]
     entries += [_lists_entry(column, number) for number, column in enumerate(of_lists[:_MOST_LISTS], 1)]
     if label:
@@ -69,6 +73,8 @@ def _role(column: Column, rows: int) -> str | None:
     kind = stored_type(column.type)
     if column.missing == rows or column.infinite:
         return None
+    if kind.family == "bytes":
+        return "bytes"
     if kind.family == "list":
         return "list" if column.finite(rows) else None
     if kind.family == "text":

@@ -81,7 +81,7 @@ def find_files(
     if not specs or "" in specs:
         raise UsageError("Name at least one source: a file, a folder, a pattern or a URL. None may be empty.")
     finder = _FileFinder(dest, storage_options, scratch)
-    expanded = [name for spec in specs for name in _expand_braces(spec)]
+    expanded = [name for spec in specs for name in expand_braces(spec)]
     if expanded.count("-") > 1:
         raise UsageError("Standard input can be read only once, but '-' is given twice.")
     with Pool(REQUESTS_AT_ONCE) as pool:
@@ -167,7 +167,7 @@ class _FileFinder:
 
     def _glob(self, spec: str) -> list[SourceFile]:
         """A glob that ends in `*` selects as a folder does. One that gives an ending also gets files such as `.log`."""
-        folder, pattern = _split_glob(spec)
+        folder, pattern = split_glob(spec)
         entries = self._without_datasets(folder, self._store(folder).glob(pattern))
         wanted = set(filenames.data_files(list(entries)))
         if not re.search(r"(^|/|\.)\*+/?$", pattern):
@@ -213,7 +213,7 @@ class _FileFinder:
         return [SourceFile(name, "-", size, None, store, key)]
 
 
-def _expand_braces(spec: str) -> list[str]:
+def expand_braces(spec: str) -> list[str]:
     if "{" not in spec or os.path.lexists(local_path(spec)):
         return [spec]
     try:
@@ -222,7 +222,7 @@ def _expand_braces(spec: str) -> list[str]:
         return [spec]
 
 
-def _split_glob(spec: str) -> tuple[str, str]:
+def split_glob(spec: str) -> tuple[str, str]:
     """Return the folder that a glob starts in, and the glob below it. A folder that exists is taken literally."""
     parts, fixed = spec.split("/"), 0
     while parts[fixed + 1 :] and (not WILDCARD.search(parts[fixed]) or os.path.isdir("/".join(parts[: fixed + 1]))):

@@ -17,12 +17,14 @@ import xxhash
 from csv2wds.errors import Error, UsageError
 from csv2wds.shards import journal as journals
 from csv2wds.shards import manifest as manifests
+from csv2wds.shards.companions import companions
 from csv2wds.shards.index import Index
 from csv2wds.shards.journal import Journal, note_name, put_sealed, read_sealed
-from csv2wds.shards.manifest import Manifest, SideFile, SourceRecord, Spelling, shard_number
+from csv2wds.shards.manifest import COMPANION_NAMES, Manifest, SideFile, SourceRecord, Spelling, shard_number
+from csv2wds.shards.options import TARS
 from csv2wds.shards.packer import Naming, Written
 from csv2wds.shards.side_files import read_history, side_file
-from csv2wds.stats.counts import history_to_parquet
+from csv2wds.stats.counts import History, history_to_parquet
 from csv2wds.stats.statistics import Statistics
 from csv2wds.storage import NotFound, open_store
 from csv2wds.storage.store import Damaged, WritableStore
@@ -84,6 +86,11 @@ class Destination:
     ) -> None:
         self.store, self.check_lock, self._identity = store, check_lock, identity
         self.manifest, journal = _current_manifest(store, overwrite), Journal.read(store)
+        if self.manifest and self.manifest.layout == TARS:
+            raise Error(
+                f"{store.url} holds an index of tars, and those are never replaced or added to. Write to another "
+                "folder. To take in more tars, run `csv2wds index` again with --overwrite."
+            )
         current = _digest(self.manifest.to_bytes()) if self.manifest else None
         committed = journal is not None and current is not None and journal.manifest == current
         self.done = bool(
@@ -115,6 +122,12 @@ class Destination:
     def naming(self) -> Naming:
         return Naming(self._journal.first_shard, first_key=self.base.rows if self.base else 0)
 
+    def require_room_for_companions(self) -> None:
+        """Raise if the folder has a sizes.json or an _info.json that is not this dataset's."""
+        for name in set(COMPANION_NAMES) - self._listed_files():
+            if any(entry.name == name for entry in self.store.list(name)):
+                raise Error(f"{self.store.locate(name)} would be replaced. Move it, or write to another folder.")
+
     def put_note(self, shard: str, note: bytes) -> None:
         """Record what a later run needs in order to keep a finished shard."""
         put_sealed(self.store, note_name(shard), note)
@@ -136,14 +149,17 @@ class Destination:
         self.store.discard_unfinished(
             lambda name: (
                 self._is_new_shard(name)
-                or name in (manifests.NAME, *self._journal.files)
+                or name in (manifests.NAME, *COMPANION_NAMES, *self._journal.files)
                 or name.startswith(journals.NAME)
             )
         )
 
     def tidy(self, *, keep_journal: bool = False) -> None:
-        """Delete every file of ours that the manifest does not list."""
+        """Delete every file of ours that the manifest does not list, and write those that follow from it."""
         self.clear()
+        if self.manifest and self.manifest.has_companions and self._journal.manifest:  # There may have been a commit.
+            for name, content in companions(self.manifest, self.store.url.rpartition("/")[2]).items():
+                self.store.put(name, content)
         if not keep_journal:
             self.store.delete([journals.NAME])
 
@@ -158,6 +174,8 @@ class Destination:
         quarantine: tuple[SideFile, Path] | None = None,
         spellings: Sequence[Spelling] = (),
         split: str | None = None,
+        files: Mapping[str, str] = {},
+        members: Mapping[str, str] = {},
     ) -> Manifest:
         """Make these shards, in this order, the dataset, or under `append` the end of it."""
         base = self.base
@@ -169,10 +187,7 @@ class Destination:
             statistics.add_totals(part.totals)
         columns, history = statistics.finish()
         index = Index.joined([*([Index.read(self.store, base)] if base else []), *(part.index for part in parts)])
-        contents = [side_file("index", len(index), index.to_parquet())]
-        if history:
-            rows = sum(len(counts.counts) for generations in history.values() for counts in generations)
-            contents.append(side_file("values", rows, history_to_parquet(history)))
+        contents = side_files_of(index, history)
         index_file, *values_file = (file for file, _ in contents)
         spelled = {(each.column, each.separator): each for each in (*(base.spellings if base else ()), *spellings)}
         manifest = Manifest(
@@ -188,11 +203,15 @@ class Destination:
             quarantine=[*(base.quarantine if base else ()), *(quarantine[:1] if quarantine else ())],
             spellings=list(spelled.values()),
             split=split,
+            files=dict(files) or None,
+            members=dict(members) or None,
         )
-        files = {*self._journal.files, *(self._listed_files() - manifest.file_names())}
-        files.update(file.name for file in manifest.side_files())
+        if manifest.has_companions:
+            self.require_room_for_companions()
+        ours = {*self._journal.files, *(self._listed_files() - manifest.file_names())}
+        ours.update(file.name for file in manifest.side_files())
         content = manifest.to_bytes()
-        self._journal = replace(self._journal, files=sorted(files), job=self._identity(), manifest=_digest(content))
+        self._journal = replace(self._journal, files=sorted(ours), job=self._identity(), manifest=_digest(content))
         self._journal.write(self.store)
         for file, data in contents:
             self.store.put(file.name, data)
@@ -216,6 +235,15 @@ class Destination:
     def _note_names(self) -> list[str]:
         names = (entry.name for entry in self.store.list(journals.NOTE_PREFIX))
         return sorted(names, key=lambda name: (len(name), name))
+
+
+def side_files_of(index: Index, history: History) -> list[tuple[SideFile, bytes]]:
+    """Return the index and, if any column has counts, the values file."""
+    contents = [side_file("index", len(index), index.to_parquet())]
+    if history:
+        rows = sum(len(counts.counts) for generations in history.values() for counts in generations)
+        contents.append(side_file("values", rows, history_to_parquet(history)))
+    return contents
 
 
 def _current_manifest(store: WritableStore, overwrite: bool) -> Manifest | None:

@@ -10,7 +10,7 @@ from typing import Self
 
 from csv2wds.hashing import checksum
 from csv2wds.records import from_json, to_json
-from csv2wds.shards.manifest import SIDE_FILE_NAME, shard_number
+from csv2wds.shards.manifest import COMPANION_NAMES, SIDE_FILE_NAME, shard_number
 from csv2wds.storage.retry import retry_if_damaged
 from csv2wds.storage.store import Damaged, NotFound, Store, WritableStore
 
@@ -40,7 +40,9 @@ class Journal:
             return None
         # These files may get deleted, so only names that we could have written are accepted.
         journal.files = [
-            name for name in journal.files if shard_number(name) is not None or SIDE_FILE_NAME.fullmatch(name)
+            name
+            for name in journal.files
+            if shard_number(name) is not None or SIDE_FILE_NAME.fullmatch(name) or name in COMPANION_NAMES
         ]
         return journal
 

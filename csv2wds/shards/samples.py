@@ -21,7 +21,7 @@ _FIELD_PREFIX = "json."
 _METADATA = re.compile(rb"__[^/]*__($|/)")  # as webdataset tells it
 _NO_CONTENT_TYPES = b"5V"  # a folder, and a volume's label
 _INTEGER = re.compile(rb"\s*[-+]?[0-9]{1,19}\s*")
-_EXACT_IN_FLOAT64 = 1 << 53
+EXACT_IN_FLOAT64 = 1 << 53
 
 Span = tuple[int, int]  # where a member's content starts and stops
 
@@ -116,7 +116,7 @@ def json_type(values: Sequence[Any]) -> ColumnType | None:
         return STRING if classes == {str} else BOOL if classes == {bool} else None
     integers = [value for value in values if type(value) is int]
     if float in classes:
-        return FLOAT64 if max(map(abs, integers), default=0) <= _EXACT_IN_FLOAT64 else None
+        return FLOAT64 if max(map(abs, integers), default=0) <= EXACT_IN_FLOAT64 else None
     return INT64 if -(1 << 63) <= min(integers) <= max(integers) < 1 << 63 else None
 
 

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from csv2wds import patterns
-from csv2wds.errors import format_names, unknown_column
+from csv2wds.errors import UsageError, escape, format_names, unknown_column
 from csv2wds.shards import journal
 from csv2wds.shards import manifest as manifests
 from csv2wds.shards.decode import Decoder
+from csv2wds.shards.elsewhere import MARK, IndexAndTars
 from csv2wds.shards.index import Index
 from csv2wds.shards.manifest import Manifest
 from csv2wds.shards.reader import BlockReader
@@ -67,6 +68,12 @@ class StoredDataset:
         store = _dataset_store(url, storage_options)
         with closing(store.session()) as session:
             manifest = _read_manifest(session)
+            if manifest.tars_elsewhere and not isinstance(store, IndexAndTars):
+                was = "".join(escape(source.url, 200) for source in manifest.sources[:1])
+                raise UsageError(
+                    f"{store.url} is an index of tars that are elsewhere. Name their folder too, as in "
+                    f"'{store.url}{MARK}{was}'."
+                )
             while True:
                 try:
                     return cls(store, manifest, Index.read(session, manifest))
@@ -118,6 +125,9 @@ class StoredDataset:
 
 
 def _dataset_store(url: str, storage_options: Mapping[str, Any] | None) -> Store:
+    index_url, mark, tars_url = url.partition(MARK)
+    if mark and not os.path.exists(url):
+        return IndexAndTars(_dataset_store(index_url, storage_options), open_store(tars_url, storage_options))
     folder, name = split_url(url)
     return open_store(folder if name == manifests.NAME else url, storage_options)
 
@@ -141,6 +151,8 @@ def _advice(store: Store) -> str:
             return "It is a file: `csv2wds convert FILE --dry-run` shows how it would be read."
         if splits := datasets_inside(store):
             return f"There are datasets in its subfolders: name one of {format_names(splits)}."
+        if glob("*.tar", root_dir=folder) and not glob(f"{journal.NAME}*", root_dir=folder):
+            return "It has tars: `csv2wds index FOLDER` makes a dataset of WebDataset tars."
         if glob(f"{journal.NAME}*", root_dir=folder) or glob(f"*/{journal.NAME}*", root_dir=folder):
             return "A conversion is running here, or was stopped: the same command will finish it."
     return f"{store.url_advice}, or make a dataset with `csv2wds convert SOURCE -o DEST`."

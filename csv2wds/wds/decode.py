@@ -1,13 +1,14 @@
 """Decoding the samples of a tar as Arrow tables. Only Parquet and JSON are read: nothing is ever unpickled."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from csv2wds.errors import Error, escape, format_names
+from csv2wds.shards.samples import JSON, member_value
 from csv2wds.storage import public_url
 
 
@@ -49,6 +50,23 @@ def json_row(sample: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise Error(f"{_where(sample)} is not a JSON object, with a value for each column. Check the shard.")
     return row
+
+
+def member_columns(sample: Mapping[str, Any], fields: Collection[str]) -> dict[str, str]:
+    """Return the extension of each member but the JSON, by its column. A field of that name keeps it."""
+    extensions = (name for name in sample if name != JSON and not name.startswith("__"))
+    return {f".{extension}" if extension in fields else extension: extension for extension in extensions}
+
+
+def typed_member(sample: Mapping[str, Any], extension: str) -> Any:
+    """Return a `cls` as an int, or a `txt` as a str."""
+    try:
+        return member_value(extension, sample[extension])
+    except ValueError as wanted:
+        raise Error(
+            f"{_where(sample)}: its .{extension} is not {wanted}, as those before it are. Leave it out with columns=, "
+            f"or run `csv2wds index --bytes {extension}` on the tars."
+        ) from None
 
 
 def rows_to_table(rows: Sequence[dict[str, Any]], names: Sequence[str] | None = None) -> pa.Table:

@@ -20,7 +20,7 @@ import pyarrow as pa
 import xxhash
 
 from csv2wds.arrays import contiguous
-from csv2wds.errors import Error, UsageError
+from csv2wds.errors import Error, UsageError, escape, warn
 from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.hashing import derive, permutation
 from csv2wds.loader.batch import cut_batches, join_lanes
@@ -32,15 +32,16 @@ from csv2wds.plan.order import BlockSizes
 from csv2wds.plan.schedule import Schedule
 from csv2wds.plan.state import DataIdentity
 from csv2wds.shards.reader import Traffic
+from csv2wds.shards.samples import JSON, TYPED_MEMBERS
 from csv2wds.shards.tar import END, RECORD
 from csv2wds.storage import Store, open_store, split_url
-from csv2wds.types import storable_type
+from csv2wds.types import BYTES, storable_type
 from csv2wds.wds.compat import current_worker, split, tar_samples
-from csv2wds.wds.decode import decode, json_row, rows_to_table
+from csv2wds.wds.decode import decode, json_row, member_columns, rows_to_table, typed_member
 
 TarShards = Sequence[tuple[Store, str]]
 
-# A table is one Parquet member, or JSON rows up to the first of these limits.
+# A table is one Parquet member, or samples up to the first of these limits.
 _TABLE_ROWS, _TABLE_BYTES = 1024, 4 << 20
 # A shuffle buffer is full at the first of these limits.
 _BUFFER_TABLES, _BUFFER_BYTES = 16, 64 << 20
@@ -60,6 +61,7 @@ class TarFeed(Feed):
     """Gives full batches for `steps_per_epoch` steps. With no index, it cannot promise every row once."""
 
     shards: TarShards
+    first: pa.Schema  # of the first rows
 
     def schedule(self, options: LoaderOptions, world_size: int, workers: int) -> Schedule:
         if options.steps_per_epoch is None:
@@ -107,7 +109,7 @@ class TarFeed(Feed):
         empty_draws = 0
         for store, name in split(draws, plan.rank_info.rank, plan.rank_info.world_size):
             empty_draws += 1
-            for table in tar_tables(store, name, self.encoding.columns, traffic):
+            for table in tar_tables(store, name, self.first, self.encoding.columns, traffic):
                 empty_draws = 0
                 yield table
             if empty_draws > _MOST_EMPTY_DRAWS_PER_SHARD * len(self.shards):
@@ -124,10 +126,9 @@ def open_shards(urls: Sequence[str], storage_options: Mapping[str, Any] | None) 
 def first_rows(shards: TarShards) -> pa.Table:
     """Return the first table of the shards, which decides the columns and their types."""
     for store, name in shards:
-        with closing(tar_tables(store, name)) as tables:
-            for table in tables:
-                types = [kind.arrow if (kind := storable_type(arrow)) else arrow for arrow in table.schema.types]
-                return table.cast(pa.schema(zip(table.column_names, types, strict=True)))
+        if (table := _first_table(store, name)) is not None:
+            types = [kind.arrow if (kind := storable_type(arrow)) else arrow for arrow in table.schema.types]
+            return table.cast(pa.schema(zip(table.column_names, types, strict=True)))
     raise Error(f"{shards[0][0].locate(shards[0][1])} and the other shards hold no rows. Check the pattern.")
 
 
@@ -168,25 +169,63 @@ class _CheckedTarStream:
 
 
 def tar_tables(
-    store: Store, name: str, columns: Sequence[str] | None = None, traffic: Traffic | None = None
+    store: Store, name: str, first: pa.Schema, columns: Sequence[str], traffic: Traffic
 ) -> Generator[pa.Table, None, None]:
-    """Yield a shard's rows as tables, and raise if the shard turns out to be cut short or damaged."""
-    rows, size = [], 0
-    with closing(_samples(store, name, traffic or Traffic())) as samples:
+    """Yield these columns of a shard as tables, and raise if the shard turns out to be cut short or damaged.
+
+    `first` is the schema of the first rows.
+    """
+    rows, size, wanted = [], 0, set(columns)
+    known, typed = {*first.names, *(f".{name}" for name in first.names)}, set(TYPED_MEMBERS)
+    as_bytes = {field.name for field in first if field.type == BYTES.arrow}
+    with closing(_samples(store, name, traffic)) as samples:
         for sample in samples:
             if "parquet" in sample:
                 table = decode(sample)
-                if lacking := set(columns or ()) - set(table.column_names):
+                if lacking := wanted - set(table.column_names):
                     raise Error(f"{store.locate(name)} lacks the columns {sorted(lacking)}, which the first shard has.")
-                yield table.select(columns) if columns else table
+                yield table.select(columns)
                 continue
-            rows.append(json_row(sample))
-            size += len(sample["json"])
+            rows.append(row := json_row(sample) if JSON in sample else {})
+            size += len(sample.get(JSON, b""))
+            for column, extension in member_columns(sample, row).items():
+                if column in wanted:
+                    is_typed = extension in typed and column not in as_bytes
+                    row[column] = typed_member(sample, extension) if is_typed else sample[extension]
+                    size += len(sample[extension])
+                elif column not in known and wanted == set(first.names):
+                    known.add(column)
+                    warn(
+                        f"{store.locate(name)} has .{escape(extension, 40)} members, which are not loaded since the "
+                        "first samples have none. Run `csv2wds index` on the tars to get them."
+                    )
             if len(rows) == _TABLE_ROWS or size > _TABLE_BYTES:
                 yield rows_to_table(rows, columns)
                 rows, size = [], 0
     if rows:
         yield rows_to_table(rows, columns)
+
+
+def _first_table(store: Store, name: str) -> pa.Table | None:
+    """Of bytes, it only says whether they are present. A `cls` or `txt` is bytes if any of these is nothing else."""
+    rows, size, typed, as_bytes = [], 0, list[tuple[dict[str, Any], str, Any]](), set()
+    with closing(_samples(store, name, Traffic())) as samples:
+        for sample in samples:
+            if "parquet" in sample:
+                return decode(sample)
+            rows.append(row := json_row(sample) if JSON in sample else {})
+            size += len(sample.get(JSON, b""))
+            for column, extension in member_columns(sample, row).items():
+                row[column] = b""
+                try:
+                    typed += [(row, column, typed_member(sample, extension))] if extension in TYPED_MEMBERS else []
+                except Error:
+                    as_bytes.add(column)
+            if len(rows) == _TABLE_ROWS or size > _TABLE_BYTES:
+                break
+    for row, column, value in typed:
+        row[column] = b"" if column in as_bytes else value
+    return rows_to_table(rows) if rows else None
 
 
 def _samples(store: Store, name: str, traffic: Traffic) -> Generator[dict[str, Any], None, None]:
