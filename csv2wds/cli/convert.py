@@ -29,6 +29,16 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
     return types or None
 
 
+def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    pairs: dict[str, str] = {}
+    for name, _, column in (text.partition("=") for text in given):
+        if not name or not column or name in pairs:
+            example = "image=path" if option.name == "files" else "cls=label"
+            raise click.BadParameter(f"write {option.metavar}, as in {example}, with each name once.")
+        pairs[name] = column
+    return pairs or None
+
+
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("-o", "--output", "dest", metavar="DEST", help="A folder or an s3:// prefix.")
@@ -41,6 +51,22 @@ def _types(_context: click.Context, _option: click.Parameter, given: tuple[str, 
 @click.option("--shard-size", metavar="SIZE", help="The most bytes in a shard. Default: 128MiB.")
 @click.option("--shard-rows", type=int, metavar="N", help="Exactly so many rows in each shard but the last.")
 @click.option("--block-rows", type=int, metavar="N", help="Rows in a block. Default: about 2 MiB of values.")
+@click.option(
+    "--files",
+    multiple=True,
+    callback=_pairs,
+    metavar="NAME=COL",
+    help="Pack the file that each cell of COL names, as the column NAME, in the rows layout. Repeatable.",
+)
+@click.option("--files-root", metavar="URL", help="Where those paths start, and must stay. Default: the CSV's folder.")
+@click.option(
+    "--member",
+    "members",
+    multiple=True,
+    callback=_pairs,
+    metavar="EXT=COL",
+    help="Also write COL as a member with this extension, as in cls=label. Repeatable.",
+)
 @click.option(
     "--delimiter", metavar="TEXT", help="Between cells, such as ';', '::', 'tab' or 'whitespace'. Default: detected."
 )

@@ -59,7 +59,9 @@ def _entries(manifest: Manifest) -> list[_Entry]:
     if texts := named("text"):
         entries.append(_Entry("text", f"csv2wds.Text({python_literal(texts[0])})", "a list of str, for a tokenizer"))
     for number, name in enumerate(named("bytes")[:_MOST_LISTS]):
-        entries.append(_Entry(f"files{number or ''}", python_literal(name), "a list of bytes: decode them in transform="))
+        entries.append(
+            _Entry(f"files{number or ''}", python_literal(name), "a list of bytes: decode them in transform=")
+        )
     of_lists = [column for column in manifest.columns if roles[column.name] == "list"]
     entries += [_lists_entry(column, number) for number, column in enumerate(of_lists[:_MOST_LISTS], 1)]
     if label:

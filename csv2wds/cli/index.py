@@ -23,7 +23,12 @@ from csv2wds.cli.display import progress
 )
 @click.option("-q", "--quiet", is_flag=True, help="No progress and no summary. Notices are still shown.")
 def index(
-    tars: tuple[str, ...], dest: str | None, overwrite: bool, as_bytes: tuple[str, ...], threads: int | None, quiet: bool
+    tars: tuple[str, ...],
+    dest: str | None,
+    overwrite: bool,
+    as_bytes: tuple[str, ...],
+    threads: int | None,
+    quiet: bool,
 ) -> None:
     """Make a dataset of WebDataset tars, and leave them as they are.
 
@@ -34,6 +39,8 @@ def index(
 
     began = time.monotonic()
     with progress(quiet) as show:
-        url, manifest = index_tars(tars, dest, overwrite=overwrite, as_bytes=as_bytes, threads=threads, on_progress=show)
+        url, manifest = index_tars(
+            tars, dest, overwrite=overwrite, as_bytes=as_bytes, threads=threads, on_progress=show
+        )
     if not quiet:
         click.echo(f"Indexed in {time.monotonic() - began:.1f} s.\n{summary([url], [manifest], [], 0)}")

@@ -8,9 +8,10 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from csv2wds.conversion.options import Recipe, quote_split_flags
-from csv2wds.errors import Error
+from csv2wds.errors import Error, UsageError, shell_word
 from csv2wds.ingest.filenames import unpacked
 from csv2wds.shards.commit import Destination
 from csv2wds.shards.manifest import Manifest, SourceRecord
@@ -37,6 +38,21 @@ def common_base(destinations: Sequence[Destination], recipe: Recipe) -> Manifest
             "in the same order and with the same DEST, or a row or key could land in two splits."
         )
     return base
+
+
+def for_append(recipe: Recipe, base: Manifest, *, layout_given: bool) -> Recipe:
+    """Return the recipe with the dataset's own layout and members, after checking that the user asked for no others."""
+    members = tuple((base.members or {}).items())
+    for flag, given, stored in (
+        ("--files", dict(recipe.files), base.files or {}),
+        ("--member", dict(recipe.shards.members or members), dict(members)),
+    ):
+        if list(given.items()) != list(stored.items()):
+            flags = " ".join(f"{flag} {shell_word(f'{name}={column}')}" for name, column in stored.items())
+            raise Error(f"The dataset was made with `{flags or f'no {flag}'}`, and an append needs just the same.")
+    if layout_given and recipe.shards.layout != base.layout:
+        raise UsageError(f"The dataset has the {base.layout} layout, which --append cannot change. Leave out --layout.")
+    return replace(recipe, shards=replace(recipe.shards, layout=base.layout, members=members))
 
 
 def new_sources(sources: Sequence[SourceRecord], listed: Sequence[SourceRecord]) -> list[int]:

@@ -26,6 +26,10 @@ class _Keywords(TypedDict, total=False):
     shard_size: int | str | None
     shard_rows: int | None
     block_rows: int | None
+    files: Mapping[str, str] | None
+    files_root: str | os.PathLike[str] | None
+    members: Mapping[str, str] | None
+    member: Mapping[str, str] | None
     delimiter: str | None
     encoding: str | None
     header: bool | None
@@ -85,6 +89,10 @@ def convert(
     shard_size: int | str | None = None,
     shard_rows: int | None = None,
     block_rows: int | None = None,
+    files: Mapping[str, str] | None = None,
+    files_root: str | os.PathLike[str] | None = None,
+    members: Mapping[str, str] | None = None,
+    member: Mapping[str, str] | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
@@ -142,10 +150,14 @@ def convert(
         dest: A folder or an `s3://` prefix.
         overwrite: Replace the dataset at `dest`.
         append: Add the sources that the dataset at `dest` does not list yet.
-        layout: "blocks" of Parquet (the default), or "rows" for a `.json` member per row.
+        layout: "blocks" of Parquet (the default), or "rows" for a `.json` member per row, as with `files`.
         shard_size: The most bytes in a shard, as a number or as text such as "500MB". The default is 128 MiB.
         shard_rows: Instead of a size: exactly so many rows in each shard but the last.
         block_rows: The rows in a block. The default is about 2 MiB of values.
+        files: Pack the file that each cell of a column names, as a new column of bytes, as in `{"image": "path"}`.
+        files_root: The folder or URL that those paths start from, and may not leave. The default is the source's own.
+        members: Also write columns as members with these extensions, for other readers, as in `{"cls": "label"}`.
+        member: The same as `members`.
         delimiter: The characters between cells, "tab", or "whitespace" for any run of spaces and tabs.
         encoding: Such as "latin-1" or "shift_jis".
         header: Whether the first row names the columns.
@@ -197,6 +209,8 @@ def convert(
         raise UsageError(f"dest must be a folder or an s3:// prefix, not {dest!r}.")
     if keywords.pop("type") is not None:
         keywords["types"] = type
+    if keywords.pop("member") is not None:
+        keywords["members"] = member
     if true_or_false("no_header", keywords.pop("no_header") or False):
         keywords["header"] = False
     quiet = true_or_false("quiet", keywords.pop("quiet") or False)

@@ -6,6 +6,7 @@ Each arrow but the last is a round of tasks on the executor. This module is the 
 Rows are counted first only where there are several units, and a row's number decides its split, order or shard.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from csv2wds.conversion.accounting import Ledger, OnProgress
 from csv2wds.conversion.executors.base import Executor, Reported, Task
 from csv2wds.conversion.options import Recipe
 from csv2wds.conversion.orders import ByColumns, ByRandomKey
+from csv2wds.conversion.packed_files import GROWTH
 from csv2wds.conversion.reorder import reordered
 from csv2wds.conversion.resume import KeptShards, lineage, valid_notes
 from csv2wds.conversion.routing import Router
@@ -31,8 +33,11 @@ from csv2wds.shards.blocks import StreamStart
 from csv2wds.shards.commit import Destination
 from csv2wds.shards.manifest import SourceRecord
 from csv2wds.shards.packer import Packer, Written
+from csv2wds.shards.row_digest import OtherRows
 from csv2wds.stats.statistics import Statistics
 from csv2wds.threads import Pool
+
+log = logging.getLogger("csv2wds")
 
 
 @dataclass
@@ -94,6 +99,11 @@ class Engine:
             if units is not self._units:  # The findings leave out the sources that were passed over.
                 self._findings = {}
             raise
+        except OtherRows:
+            log.warning("Files have changed since the earlier run, so its shards are written again after all.")
+            for destination in self.destinations.values():
+                destination.clear()
+            return self._attempt()
         return written, ledger
 
     def _keep_earlier_shards(self, router: Router, ledger: Ledger) -> dict[int, KeptShards]:
@@ -103,10 +113,9 @@ class Engine:
         notes = {split: valid_notes(destination, digests) for split, destination in self.destinations.items()}
         if not self.input.settled and any(found[0].reading != self.input.reading for found in notes.values() if found):
             raise WrongTypeGuess  # The earlier run may have met a value that our sample does not hold.
-        layout = self.recipe.shards.layout
         kept = {
             split: KeptShards(
-                self.destinations[split], found, digests, self.input, router.schema, layout, ledger, self.pool
+                self.destinations[split], found, digests, self.input, router.schema, self.recipe, ledger, self.pool
             )
             for split, found in notes.items()
         }
@@ -129,7 +138,8 @@ class Engine:
             return list(map(Task, readers))
         on_report = partial(self._record, ledger)
         order = ByColumns(self.recipe.sort_by) if self.recipe.sort_by else ByRandomKey()
-        return reordered(executor, list(map(Task, readers)), router.selected, order, ledger.bytes_total, on_report)
+        size = ledger.bytes_total and ledger.bytes_total * (GROWTH if self.recipe.files else 1)
+        return reordered(executor, list(map(Task, readers)), router.selected, order, size, on_report)
 
     def _encode_and_pack(
         self, readers: Iterable[Task[Rows]], router: Router, kept: dict[int, KeptShards], ledger: Ledger
@@ -173,7 +183,9 @@ class Engine:
                     before = 0 if rows_before is None else rows_before.item(number, split)
                     starts[split] = StreamStart(f"{each.next_key}-{number:06d}-", 0, before)
                 else:
-                    starts[split] = StreamStart("", each.next_key, 0, each.rows_to_skip, each.statistics)
+                    starts[split] = StreamStart(
+                        "", each.next_key, 0, each.rows_to_skip, each.statistics, each.rows_digest
+                    )
             yield Task(partial(tasks.encode, read, router, options, starts, self.executor.report_bytes), payloads)
 
     def _rows_before(self, readers: Sequence[Task[Rows]], router: Router, ledger: Ledger) -> tuple[Ints, Ints]:

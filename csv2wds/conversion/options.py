@@ -1,15 +1,17 @@
 """The options of `convert` and of the command, checked once."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from csv2wds.dataset.conditions import Condition
 from csv2wds.errors import UsageError, escape, format_names, one_of, shell_word, true_or_false, whole_number
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.shards.options import ShardOptions
+from csv2wds.shards.rows import EXTENSION
 from csv2wds.threads import usable_cores
 
 ENGINES = ("local", "ray")
@@ -28,6 +30,7 @@ class Recipe:
     split: tuple[tuple[str, float], ...] = ()
     split_by: str | None = None
     sort_by: tuple[str, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()  # each column of --files, with the column of its paths
 
     @property
     def reorders(self) -> bool:
@@ -64,6 +67,9 @@ class ConvertOptions:
         shard_size: int | str | None = None,
         shard_rows: int | None = None,
         block_rows: int | None = None,
+        files: Mapping[str, str] | None = None,
+        files_root: str | os.PathLike[str] | None = None,
+        members: Mapping[str, str] | None = None,
         where: str | Sequence[str] | None = None,
         drop_missing: str | Sequence[str] | None = None,
         shuffle: bool = False,
@@ -89,9 +95,15 @@ class ConvertOptions:
             raise UsageError("--shuffle and --sort-by each decide the order of the rows. Give one of them.")
         if ray_address is not None and engine != "ray":
             raise UsageError("--ray-address needs --engine ray.")
+        file_columns, member_columns = _pairs("files", files, "{'image': 'path'}"), _members(members, layout)
+        if files_root is not None and not (file_columns and isinstance(files_root, str | os.PathLike) and files_root):
+            raise UsageError("--files-root is a folder or a URL, and needs --files, as in --files image=path.")
+        self.files_root = files_root and os.fspath(files_root)
+        default_layout = "rows" if file_columns or member_columns else None
+        shards = ShardOptions.parse(layout or default_layout, shard_size, shard_rows, block_rows)
         self.recipe = Recipe(
             CsvOptions(**csv),
-            ShardOptions.parse(layout, shard_size, shard_rows, block_rows),
+            replace(shards, members=member_columns),
             tuple(map(Condition.parse, [where] if isinstance(where, str) else where or ())),
             tuple([drop_missing] if isinstance(drop_missing, str) else drop_missing or ()),
             true_or_false("shuffle", shuffle or False),
@@ -99,11 +111,36 @@ class ConvertOptions:
             _shares(split) if split else (),
             split_by,
             tuple(dict.fromkeys([sort_by] if isinstance(sort_by, str) else sort_by or ())),
+            file_columns,
         )
         self.threads = usable_cores() if threads is None else whole_number("threads", threads, 1)
         self.overwrite, self.append, self.layout_given = overwrite, append, layout is not None
         self.dest, self.storage_options, self.engine, self.ray_address = dest, storage_options, engine, ray_address
         self.urls = [f"{dest.rstrip('/')}/{name}" for name, _ in self.recipe.split] or [dest]  # one for each dataset
+
+
+def _pairs(argument: str, given: object, example: str) -> tuple[tuple[str, str], ...]:
+    if given is None:
+        return ()
+    texts = [*given, *given.values()] if isinstance(given, Mapping) else [None]
+    if not isinstance(given, Mapping) or not all(
+        isinstance(text, str) and text and text.isprintable() for text in texts
+    ):
+        raise UsageError(f"{argument} must map names to columns, as in {example}, not {given!r}.")
+    return tuple(given.items())
+
+
+def _members(given: object, layout: str | None) -> tuple[tuple[str, str], ...]:
+    members = _pairs("members", given, "{'cls': 'label'}")
+    for extension, _ in members:
+        if not EXTENSION.fullmatch(extension) or extension.rpartition(".")[2] == "json":
+            raise UsageError(
+                f"--member: '{escape(extension, 40)}' cannot be the extension. Use up to 30 lower-case letters and "
+                "digits, as in cls or txt, but not json, which holds the row."
+            )
+    if members and layout == "blocks":
+        raise UsageError("--member writes a member for each row, so it needs the rows layout. Leave out --layout.")
+    return members
 
 
 def stored_shares(flags: str | None) -> tuple[tuple[str, float], ...]:

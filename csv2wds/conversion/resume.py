@@ -22,6 +22,7 @@ from csv2wds.shards.decode import Decoder
 from csv2wds.shards.index import Block, Index
 from csv2wds.shards.manifest import Shard, SourceRecord, shard_name
 from csv2wds.shards.reader import BlockReader
+from csv2wds.shards.row_digest import RowDigest
 from csv2wds.shards.tar import END
 from csv2wds.stats.statistics import Statistics
 from csv2wds.storage.store import Damaged, NotFound
@@ -84,18 +85,20 @@ class KeptShards:
         digests: Sequence[str | None],
         source: Input,
         schema: pa.Schema,
-        layout: str,
+        recipe: Recipe,
         ledger: Ledger,
         pool: Pool,
     ) -> None:
         self.destination, self._digests, self._ledger, self._reading = destination, digests, ledger, source.reading
         self._require_unchanged = source.require_unchanged
         self._notes = notes = [note for note in notes if note.reading == source.reading]
-        decoder = Decoder(layout, schema, schema.names)
+        decoder = Decoder(recipe.shards.layout, schema, schema.names)
         while True:
             while notes and not notes[-1].resumable:
                 notes.pop()
             self.statistics = Statistics(schema)
+            # A source's version says nothing of the files that it names, so their rows are compared one by one.
+            self._rows = RowDigest(schema) if recipe.files else None
             damaged = next((at for at, note in enumerate(notes) if not self._read_back(note, decoder, pool)), None)
             if damaged is None:
                 break
@@ -104,6 +107,7 @@ class KeptShards:
         if notes:
             log.warning("%s: keeping %d finished shards of an earlier run", destination.store.url, len(notes))
         self.rows_to_skip = sum(note.shard.rows for note in notes)
+        self.rows_digest = self._rows.value() if self._rows else None
         self._sources_noted = sum(len(note.finished) for note in notes)
         self.shards = [(note.shard, note.index) for note in notes]
         self.next_key = destination.naming.first_key + self.rows_to_skip
@@ -111,7 +115,7 @@ class KeptShards:
     def skip_finished_sources(self) -> None:
         """Do not even read the sources whose rows are all in kept shards. Bad rows have to be found again."""
         for source in (source for note in self._notes for source in note.finished):
-            if source.rows > self.rows_to_skip or source.quarantined:
+            if source.rows > self.rows_to_skip or source.quarantined or self.rows_digest:
                 return
             self.rows_to_skip -= source.rows
             self._ledger.skip(source)
@@ -133,8 +137,10 @@ class KeptShards:
         try:
             blocks = BlockReader(store, [note.shard], note.index).batches(range(len(note.blocks)), decoder)
             with closing(blocks):
-                for summary in pool.map(self.statistics.summarize, blocks):
+                for rows, summary in pool.map(lambda rows: (rows, self.statistics.summarize(rows)), blocks):
                     self.statistics.add(summary)
+                    if self._rows:
+                        self._rows.add([rows])
             return store.read(note.shard.name, note.shard.bytes - len(END), len(END) + 1) == END
         except (Damaged, NotFound):  # Not an outage, which is no reason to throw work away.
             return False

@@ -16,6 +16,7 @@ from csv2wds.conversion.options import Recipe
 from csv2wds.dataset.conditions import Condition, Predicate
 from csv2wds.errors import Error, escape, unknown_column
 from csv2wds.hashing import Keys, derive, hash_values, random_keys, scramble
+from csv2wds.shards.rows import extensions_column
 from csv2wds.types import column_type
 
 # Each row's random key, as a last column from `select` to `split`. No stored column has an empty name.
@@ -45,8 +46,9 @@ class Observed:
 
 
 def stored_schema(read: pa.Schema, recipe: Recipe) -> pa.Schema:
-    """Leave out the columns that are read only to be tested. They come after those of --columns."""
-    return pa.schema(list(read)[: len(recipe.csv.columns)]) if recipe.csv.columns else read
+    """Leave out the columns that are read only to be tested, and the extensions of files. They come last."""
+    count = len(recipe.csv.columns) if recipe.csv.columns else len(read) - len(recipe.files)
+    return read if count == len(read) else pa.schema(list(read)[:count])
 
 
 class Router:
@@ -58,11 +60,15 @@ class Router:
                 raise unknown_column(name, schema.names, flag)
         keys = dict.fromkeys(recipe.sort_by if recipe.split_by is None else [*recipe.sort_by, recipe.split_by])
         for name in keys:
-            if (kind := column_type(schema.field(name).type)).family == "list":
+            if (kind := column_type(schema.field(name).type)).family in ("list", "bytes"):
                 flag = recipe.tested_columns[name]
-                raise Error(f"{flag}: column '{escape(name)}' is {kind}. Choose one with a single value.")
+                raise Error(f"{flag}: column '{escape(name)}' is {kind}. Choose one with a single value to compare.")
         self.schema, self._recipe = stored_schema(schema, recipe), recipe
-        self._carried = [*self.schema.names, *(name for name in keys if name not in self.schema.names)]
+        for _, name in recipe.shards.members:
+            if name not in self.schema.names:
+                raise unknown_column(name, self.schema.names, "--member")
+        self._encoded = [*self.schema.names, *(extensions_column(name) for name, _ in recipe.files)]
+        self._carried = [*self._encoded, *(name for name in keys if name not in self.schema.names)]
         self._predicates = [Predicate(each, schema) for each in recipe.where]
         self._bounds = np.cumsum([share for _, share in recipe.split])[:-1]
         self.filters = bool(recipe.where or recipe.drop_missing)
@@ -96,7 +102,7 @@ class Router:
 
     def split(self, table: pa.Table) -> list[pa.Table]:
         """Divide selected rows into a table for each dataset that is being written."""
-        stored = table if table.num_columns == len(self.schema) else table.select(range(len(self.schema)))
+        stored = table if table.num_columns == len(self._encoded) else table.select(range(len(self._encoded)))
         if not len(self._bounds):
             return [stored]
         if self._recipe.split_by is None:

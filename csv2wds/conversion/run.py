@@ -5,7 +5,6 @@ import importlib.util
 import logging
 import tempfile
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from csv2wds import kernels
 from csv2wds.conversion.accounting import Ledger, OnProgress
-from csv2wds.conversion.append import common_base, new_sources
+from csv2wds.conversion.append import common_base, for_append, new_sources
 from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.conversion.engine import Engine
 from csv2wds.conversion.executors.base import Executor
@@ -23,7 +22,7 @@ from csv2wds.conversion.notices import condition_notices, split_advice, split_no
 from csv2wds.conversion.options import ConvertOptions, Recipe, quote_split_flags
 from csv2wds.conversion.resume import lineage
 from csv2wds.conversion.routing import Observed, Router, stored_schema
-from csv2wds.errors import Error, UsageError, format_names
+from csv2wds.errors import Error, format_names
 from csv2wds.ingest.input import Findings, NoRows
 from csv2wds.shards import manifest as manifests
 from csv2wds.shards.commit import Destination, claim, writable_store
@@ -31,7 +30,7 @@ from csv2wds.shards.manifest import Manifest, SourceRecord, Spelling
 from csv2wds.shards.stored import NoDataset, datasets_inside, open_manifest
 from csv2wds.storage import NotFound
 from csv2wds.threads import Pool
-from csv2wds.types import STRING
+from csv2wds.types import STRING, column_type
 
 log = logging.getLogger("csv2wds")
 
@@ -76,13 +75,9 @@ def _convert(
         log.warning("Nothing to append: the dataset already holds all %d sources.", len(found.records))
         return []
     kernels.advise_if_missing(sum(found.records[at].size or 0 for at in numbers))
-    recipe = found.recipe
-    if base and recipe.shards.layout != base.layout:
-        if options.layout_given:
-            raise UsageError(
-                f"The dataset has the {base.layout} layout, which --append cannot change. Leave out --layout."
-            )
-        recipe = replace(recipe, shards=replace(recipe.shards, layout=base.layout))
+    recipe = for_append(found.recipe, base, layout_given=options.layout_given) if base else found.recipe
+    for destination in destinations.values() if recipe.files or recipe.shards.members else ():
+        destination.require_room_for_companions()  # The commit checks this too, but only after all the work.
     try:
         source = found.open(numbers, base)
     except NoRows:
@@ -116,6 +111,8 @@ def _convert(
             quarantine=quarantine,
             spellings=spellings,
             split=recipe.split_flags,
+            files=dict(recipe.files),
+            members=dict(recipe.shards.members),
         )
         for split, destination in destinations.items()
     ]
@@ -162,6 +159,13 @@ def _refuse_other_splits(options: ConvertOptions) -> None:
 def _log_notices(manifest: Manifest, url: str, sources: list[SourceRecord]) -> None:
     if quarantined := sum(source.quarantined for source in sources):
         log.warning("Bad rows set aside: %s. They are in %s/%s", f"{quarantined:,}", url, manifest.quarantine[-1].name)
+    label = (manifest.members or {}).get("cls")
+    if label and (kind := column_type(manifest.schema.field(label).type)).tensor_dtype not in ("int64", "bool"):
+        log.warning(
+            "Column %s is %s, but other readers take a .cls member for an integer. For them, use --member txt=.",
+            format_names([label]),
+            kind,
+        )
     if blank := [each.name for each in manifest.columns if each.type == STRING.name and each.missing == manifest.rows]:
         log.warning(
             "No value in %s, so that is stored as text. If later rows will have numbers there, pass --type.",

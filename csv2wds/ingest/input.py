@@ -32,6 +32,8 @@ class SourceRows:
     bytes_read: int = 0  # of the source as stored; over all its rows, these add up to its size
     empty_rows: int = 0
     bad_rows: tuple[BadRow, ...] = ()
+    # Gives the file, the line and the text of a row of the table, if it came from a file.
+    origin: Callable[[int], tuple[str, int, str]] | None = field(default=None, compare=False)
 
 
 @dataclass

@@ -6,7 +6,7 @@ The third and last form is `SourceRows`, a table in the input's schema.
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -145,12 +145,24 @@ class Cells:
             bad.setdefault(index, []).append(BadRow(chunks[index].file, line, reason, text))
         if self._rejected:
             table = table.filter(arrays.from_numpy(self.kept()))
-        tables = [table]
+        tables, edges, rows_kept = [table], [0], cache(lambda: np.flatnonzero(self.kept()))
+
+        def origin(first: int, row: int) -> tuple[str, int, str]:
+            index, line = self._locate(int(self.row_lines()[row := rows_kept().item(first + row)]))
+            return chunks[index].file, line, self.row_text(row)
+
         if len(chunks) > 1:
             edges = np.searchsorted(self.row_lines()[self.kept()], starts).tolist()
             tables = [table.slice(start, end - start) for start, end in pairwise(edges)]
         return [
-            SourceRows(tables[index], chunk.source, chunk.bytes_read, empty[index], tuple(bad.get(index, ())))
+            SourceRows(
+                tables[index],
+                chunk.source,
+                chunk.bytes_read,
+                empty[index],
+                tuple(bad.get(index, ())),
+                partial(origin, edges[index]),
+            )
             for index, chunk in enumerate(chunks)
         ]
 

@@ -80,9 +80,10 @@ def open_feed(
     elif isinstance(opened := open_source(source, folder, storage_options), Tars):
         _check_for_tars(options, cache, shares)
         shards = open_shards([url for name in opened.names for url in expand_tar_pattern(name)], storage_options)
-        encoding = fit(columns, DatasetStats(first_rows=first_rows(shards)), stats, exact=exact)
+        first = first_rows(shards)
+        encoding = fit(columns, DatasetStats(first_rows=first), stats, exact=exact)
         builder = batch_builder(encoding, options.output, metadata=metadata, with_missing=encoding.columns)
-        return TarFeed(encoding, builder, shards)
+        return TarFeed(encoding, builder, shards, first.schema)
     else:
         views = [ready(opened)]
 
@@ -116,7 +117,8 @@ def _check_for_tars(options: LoaderOptions, cache: Cache | None, balance: Balanc
     if not options.resample:
         raise UsageError(
             "Shards with no manifest cannot be planned, so pass resample=True and steps_per_epoch=N for equal steps. "
-            "For every row exactly once, pass the dataset's folder, not a pattern of its shards."
+            "For every row exactly once, pass the dataset's folder, not a pattern of its shards. Any WebDataset tars "
+            "become a dataset with `csv2wds index PATTERN`, which leaves them as they are."
         )
     for name, given in (
         ("row_ids", options.row_ids),

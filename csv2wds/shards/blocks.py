@@ -15,6 +15,7 @@ from csv2wds.kernels.summarize import Summary, summarize
 from csv2wds.shards import tar
 from csv2wds.shards.index import Block
 from csv2wds.shards.options import ShardOptions
+from csv2wds.shards.row_digest import OtherRows, RowDigest
 from csv2wds.shards.rows import encode_rows
 from csv2wds.stats.statistics import Statistics
 from csv2wds.threads import OrderedQueue, Pool
@@ -122,6 +123,7 @@ class StreamStart(NamedTuple):
     rows_before: int = 0  # that other streams give to the same shards; counted only for --shard-rows
     skip: int = 0  # rows to pass over, since an earlier run's shards hold them
     statistics: Statistics | None = None  # of those shards
+    skipped_digest: str | None = None  # of their rows, if those may have changed though the sources have not
 
 
 class BlockStream:
@@ -135,6 +137,7 @@ class BlockStream:
     ) -> None:
         self.statistics = start.statistics or Statistics(schema)
         self._pool, self._payload_bytes, self._next_key, self._skip = pool, payload_bytes, start.first_key, start.skip
+        self._expected, self._skipped = start.skipped_digest, RowDigest(schema) if start.skipped_digest else None
         self._cutter = _Cutter(schema, options, start.rows_before)
         self._encoder = _BlockEncoder(schema, options, start.key_prefix, self.statistics.tally)
         self._encoding = OrderedQueue[list[tuple[BlockInfo, Members, Summary]]]()
@@ -147,11 +150,17 @@ class BlockStream:
     def add(self, table: pa.Table) -> Iterator[tuple[Sequence[BlockInfo], Members]]:
         skipped = min(self._skip, len(table))
         self._skip -= skipped
+        if self._skipped and skipped:
+            self._skipped.add(table.slice(0, skipped).to_batches())
+            if not self._skip and self._skipped.value() != self._expected:
+                raise OtherRows
         for block, size in self._cutter.add(table.slice(skipped) if skipped else table):
             self._submit(block, size)
             yield from self._collect(keep=max(2, min(2 * self._pool.threads, _BYTES_IN_FLIGHT // self._largest)))
 
     def finish(self) -> Iterator[tuple[Sequence[BlockInfo], Members]]:
+        if self._skipped and self._skip:
+            raise OtherRows
         for block, size in self._cutter.flush():
             self._submit(block, size)
         yield from self._collect(keep=0)

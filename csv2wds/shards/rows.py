@@ -23,10 +23,6 @@ def extensions_column(name: str) -> str:
     return _EXTENSIONS_MARK + name
 
 
-def is_extensions_column(name: str) -> bool:
-    return name.startswith(_EXTENSIONS_MARK)
-
-
 def encode_rows(table: pa.Table, schema: pa.Schema, members: Mapping[str, str], prefix: str, first_key: int) -> bytes:
     """Return the tar members of a block. `members` maps extensions to columns, as --member does.
 

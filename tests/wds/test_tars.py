@@ -19,7 +19,7 @@ ENDLESS = {"resample": True, "steps_per_epoch": 12}
 def foreign(tmp_path):
     with wds.ShardWriter(str(tmp_path / "part-%02d.tar"), maxcount=40, verbose=0) as writer:
         for row in range(80):
-            fields = {"id": row, "score": row if row < 60 else row + 0.5, "name": f"row {row}", "tags": [1]}
+            fields = {"id": row, "score": row if row < 60 else row + 0.5, "name": f"row {row}", "tags": {"a": 1}}
             writer.write({"__key__": f"{row:04d}", "json": fields, "pkl": b"never opened"})
     return f"{tmp_path}/part-{{00..01}}.tar"
 
@@ -79,7 +79,7 @@ def test_statistics_come_from_stats_from(dataset):
         ({"resample": True, "columns": ["id"]}, "Pass steps_per_epoch"),
         ({**ENDLESS, "row_ids": True}, "needs an index"),
         ({**ENDLESS, "columns": ["idd"]}, "Did you mean 'id'"),
-        (ENDLESS, "'tags' holds list"),
+        (ENDLESS, "'tags' holds struct"),
         ({**ENDLESS, "columns": ["score"]}, "'score' should be int64"),
     ],
 )

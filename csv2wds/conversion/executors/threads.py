@@ -78,7 +78,8 @@ class _SpillFile:
         except OSError as error:
             raise Error(
                 f"--shuffle or --sort-by cannot write to {self._folder}: {error.strerror}. "
-                "Set TMPDIR to a disk with room for about twice the size of the CSV files, or four times to sort."
+                "Set TMPDIR to a disk with room for about twice the size of the CSV files and of any --files, or four "
+                "times to sort."
             ) from None
         return handle
 

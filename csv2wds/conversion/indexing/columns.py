@@ -5,15 +5,24 @@ gave it, and merged at the end into those of the one type that holds all values.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from csv2wds.errors import Error, format_names
+from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.summarize import Summary
-from csv2wds.shards.samples import EXACT_IN_FLOAT64, JSON, TYPED_MEMBERS, BadSample, column_of_field, json_column, json_type
+from csv2wds.shards.samples import (
+    EXACT_IN_FLOAT64,
+    JSON,
+    TYPED_MEMBERS,
+    BadSample,
+    column_of_field,
+    json_column,
+    json_type,
+)
 from csv2wds.stats.counts import History, column_limits
 from csv2wds.stats.statistics import Column, Statistics, Totals
 from csv2wds.types import BYTES, FLOAT64, INT64, STRING, ColumnType, list_type, stored_type
@@ -78,7 +87,8 @@ class Survey:
         """Return what the manifest and the values file store."""
         totals = self.totals()
         extensions = {origin.name for origin in totals if not origin.is_field}
-        columns, history, as_text = [], {}, []
+        columns, as_text = [], []
+        history: dict[str, Sequence[ValueCounts]] = {}
         for origin, by_type in totals.items():
             name = column_of_field(origin.name, extensions) if origin.is_field else origin.name
             if (kind := _common_type(by_type)) is None:

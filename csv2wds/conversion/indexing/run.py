@@ -99,7 +99,7 @@ def _replaced_manifest(store: WritableStore, overwrite: bool) -> Manifest | None
     if not overwrite:
         raise Error(
             f"{store.url} already has an index of {counted(len(old.shards), 'tar')}, from "
-            f"{escape(old.shards[0].name)} on. Pass --overwrite to replace it, or for a second set of tars {_ELSEWHERE}."
+            f"{escape(old.shards[0].name)} on. Pass --overwrite to replace it, or for other tars {_ELSEWHERE}."
         )
     return old
 
@@ -118,7 +118,9 @@ def _read_all(
             # Results are small, so many may wait for one large tar.
             read = pool.map(lambda file: read_tar(file, as_bytes, progress.add), files, 2 * threads)
             for file, contents in zip(files, read, strict=True):
-                passed_over += [(contents.passed_over, contents.first_passed_over, file.name)] * bool(contents.passed_over)
+                passed_over += [(contents.passed_over, contents.first_passed_over, file.name)] * bool(
+                    contents.passed_over
+                )
                 if not contents.blocks:
                     empty.append(file.key)
                     continue
