@@ -99,7 +99,9 @@ def _with_files(
 
     def open_with_files(csv: CsvOptions, numbers: Sequence[int], base: Manifest | None) -> Input:
         read = [*(spelled(name) for name in csv.columns or () if name not in files), *files.values()]
-        csv = replace(csv, columns=csv.columns and [*dict.fromkeys(read)], types=types | dict.fromkeys(files.values(), STRING))
+        csv = replace(
+            csv, columns=csv.columns and [*dict.fromkeys(read)], types=types | dict.fromkeys(files.values(), STRING)
+        )
         if base:  # The sources have none of the dataset's files, but may have paths under the same name.
             columns = [each for each in base.columns if files.get(each.name, each.name) == each.name]
             base = replace(

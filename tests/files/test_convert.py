@@ -64,8 +64,14 @@ def test_each_member_takes_its_files_extension_unless_the_sample_has_it_already(
     data = convert(tmp_path / "x.csv", out, files=files, members={"txt": "note"}, header=True)
     members = read_tar(out / "shard-000000.tar")
     assert {name[11:]: value.decode() for name, value in members.items() if not value.startswith((b"{", b"h"))} == {
-        "0.png": "a.PNG", "0.mask.png": "b.png", "1.jpg": "c.jpg", "1.mask.json": "d.json",
-        "2.bin": "README", "2.nii.gz": "e.nii.gz", "3.mask.txt": "f.txt", "4.bin": "007",
+        "0.png": "a.PNG",
+        "0.mask.png": "b.png",
+        "1.jpg": "c.jpg",
+        "1.mask.json": "d.json",
+        "2.bin": "README",
+        "2.nii.gz": "e.nii.gz",
+        "3.mask.txt": "f.txt",
+        "4.bin": "007",
     }
     assert members["000000000003.txt"] == "hé".encode()
     assert [(row["image"], row["mask"]) for row in data] == [tuple(x.encode() or None for x in pair) for pair in pairs]

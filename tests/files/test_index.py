@@ -159,8 +159,14 @@ def test_each_extension_is_a_column_and_nothing_is_unpickled(tmp_path):
     members += [("b.pkl", b"cos\nabort\n(tR."), ("b.cls", b" -7\n"), ("b.json", b'{"jpg": "b.jpg", "cls": 2, "": 1}')]
     assert "Passed over 2 files" in index_of(tmp_path, members).stderr
     assert Dataset(tmp_path).to_arrow().to_pydict() == {
-        "jpg": [b"1", None], "txt": ["hé", None], "seg.png": [b"", None], "pkl": [None, b"cos\nabort\n(tR."],
-        "cls": [None, -7], "json.jpg": [None, "b.jpg"], "json.cls": [None, 2], "json.": [None, 1],
+        "jpg": [b"1", None],
+        "txt": ["hé", None],
+        "seg.png": [b"", None],
+        "pkl": [None, b"cos\nabort\n(tR."],
+        "cls": [None, -7],
+        "json.jpg": [None, "b.jpg"],
+        "json.cls": [None, 2],
+        "json.": [None, 1],
     }
     command("verify", tmp_path)
 
