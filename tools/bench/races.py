@@ -73,7 +73,7 @@ class Bench:
                 teams[name] = [stack.enter_context(self.fork(entry.contender)) for _ in range(entry.reading.ranks)]
                 for rank, process in enumerate(teams[name]):
                     process.start(trials.epochs, entry.contender, replace(entry.reading, rank=rank, scratch=scratch))
-                with _blaming(name):
+                with blaming(name):
                     keys, steps = zip(*_together(teams[name]), strict=True)
                     source = source_keys(entry.reading.corpus) if entry.source is None else entry.source
                     verdict = check(np.concatenate(keys), source, exact=entry.contender.exact)
@@ -81,12 +81,12 @@ class Bench:
             rounds: dict[str, list[Lap]] = {name: [] for name in entries}
             for _ in range(self.laps):
                 for name, team in teams.items():
-                    with _blaming(name):
+                    with blaming(name):
                         _together(team)  # A virtual machine takes back idle memory, and the first epoch pays for that.
                         rounds[name].append(Lap.of_ranks(_together(team)))
         for name in entries:
-            figures[name] |= _summary(rounds[name])
-        _announce(title, figures, "thousand rows/s", 1e3)
+            figures[name] |= summary(rounds[name])
+        announce(title, figures, "thousand rows/s", 1e3)
         return figures
 
     def race_converts(self, title: str, entries: Mapping[str, Convert], laps: int | None = None) -> dict[str, Figures]:
@@ -106,23 +106,23 @@ class Bench:
                     file.read_bytes()  # into the page cache
             rounds: dict[str, list[tuple[Lap, int]]] = {name: [] for name in entries}
             for name, process in processes.items():
-                with _blaming(name):
+                with blaming(name):
                     process.answer()
             for _ in range(laps or self.laps):
                 for name, process in processes.items():
-                    with _blaming(name):
+                    with blaming(name):
                         rounds[name].append(process.next())
             figures = {}
             for name, entry in entries.items():
-                with _blaming(name):
+                with blaming(name):
                     reader = processes[name].start(trials.converted_keys, entry.contender, entry.corpus, dests[name])
                     check(reader.next(), source_keys(entry.corpus))
                 written = sum(file.stat().st_size for file in dests[name].rglob("*") if file.is_file())
                 figures[name] = {"bytes": entry.corpus.size, "written": written, "peak": rounds[name][0][1]}
-                figures[name] |= _summary([lap for lap, _ in rounds[name]])
+                figures[name] |= summary([lap for lap, _ in rounds[name]])
                 if entry.keep and not entry.keep.exists():
                     dests[name].rename(entry.keep)
-        _announce(title, figures, "MB/s", 1e6)
+        announce(title, figures, "MB/s", 1e6)
         return figures
 
 
@@ -132,7 +132,7 @@ def _together(team: list[Process]) -> list[Any]:
     return [process.answer() for process in team]
 
 
-def _summary(laps: list[Lap]) -> Figures:
+def summary(laps: list[Lap]) -> Figures:
     return {
         "rate": median(lap.amount / lap.seconds for lap in laps),
         "seconds": median(lap.seconds for lap in laps),
@@ -140,7 +140,7 @@ def _summary(laps: list[Lap]) -> Figures:
     }
 
 
-def _announce(title: str, figures: Mapping[str, Figures], unit: str, scale: float) -> None:
+def announce(title: str, figures: Mapping[str, Figures], unit: str, scale: float) -> None:
     print(f"{title}, in {unit}")
     for name, found in figures.items():
         rates = [lap["amount"] / lap["seconds"] / scale for lap in found["laps"]]
@@ -150,7 +150,7 @@ def _announce(title: str, figures: Mapping[str, Figures], unit: str, scale: floa
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except (Failed, WrongRows) as error:

@@ -37,6 +37,7 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
         "options": (tables.options, "options"),
         "lists": targets("lists"),
         "views": targets("views"),
+        "files": targets("files"),
         "cores": targets("cores"),
         "soak": targets("soak"),
         "scale": (tables.scale, "scale"),

@@ -86,6 +86,23 @@ def _lists(figures: Figures) -> Iterator[Target]:
         yield Target.at_most(f"{job}: memory on lists of up to 100,000 items", _MOST_MEGABYTES, peak / 1e6, " MB")
 
 
+def _files(figures: Figures) -> Iterator[Target]:
+    for store, race in figures["load"].items():
+        rates = _rates(race)
+        ours, fastest = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
+        claim = f"load from {store} ({number(ours)} files/s) ÷ the fastest peer ({fastest})"
+        yield Target.at_least(claim, 1.5, ours / rates[fastest])
+    for job, goal in (("convert", 1.5), ("index", 1)):
+        ours = (rates := _rates(figures[job])).pop(OURS.name)
+        for peer, rate in rates.items():
+            yield Target.at_least(f"{job} ({number(ours)} files/s) ÷ {peer}", goal, ours / rate)
+    claim = "variance of a batch's mean label ÷ a perfect shuffle's, on files sorted by class and 3 ranks"
+    yield Target.at_most(claim, 2, figures["variance"])
+    for size, most in (("100 KB", _MOST_MEGABYTES), ("50 MB", 2 * _MOST_MEGABYTES)):
+        for job, peak in figures["peaks"][size].items():
+            yield Target.at_most(f"{job}: memory on files of {size}", most, peak / 1e6, " MB")
+
+
 def _kernels(figures: Figures) -> Iterator[Target]:
     for job in ("load", "convert"):
         rates = _rates(figures[job])
@@ -189,6 +206,7 @@ _BY_SUITE = {
     "convert": _convert,
     "lists": _lists,
     "views": _views,
+    "files": _files,
     "options": _options,
     "kernels": _kernels,
     "cores": _cores,
