@@ -91,7 +91,7 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
     multiple=True,
     callback=_types,
     metavar="COL=TYPE",
-    help="int8 to int64, uint8 to uint64, float32, float64, bool, string, date or timestamp; a list "
+    help="int8 to int64, uint8 to uint64, float32, float64, bool, string, bytes, date or timestamp; a list "
     "such as int64[]; or a vector such as float32[384]. COL may be a pattern. Repeatable.",
 )
 @click.option(
