@@ -47,7 +47,7 @@ def run(bench: Bench) -> Figures:
         figures["windows"] = bench.race_loads(f"Load windows of {views.WINDOW} rows", entries)
         figures |= _traffic(replace(plain, url=bench.stores.url(by_time, "HTTP")), by_time, in_order)
         figures["variance"] = [_variance_ratio(by_time, in_order, ranks) for ranks in _RANKS]
-        figures["peaks"] = _peaks(bench, plain, by_time)
+        figures["peaks"] = _peaks(bench, plain, by_time, in_order)
     print({name: figures[name] for name in ("scan", "fetched", "requests to reopen", "variance", "peaks")})
     return figures
 
@@ -158,12 +158,12 @@ def _variance_ratio(folder: Path, table: pa.Table, ranks: int) -> float:
     return float(np.var(means) / (first_times.var() / size))
 
 
-def _peaks(bench: Bench, plain: Reading, by_time: Path) -> Figures:
+def _peaks(bench: Bench, plain: Reading, by_time: Path, in_order: pa.Table) -> Figures:
     """The peak above bare torch, with an empty cache. The larger dataset is ten copies, of which none shares a key."""
     large = place_for(OURS, plain.corpus, tenfold=True)
     if not large.exists():
         with building(large) as folder:
-            csv2wds.convert(_later_copies(csv2wds.Dataset(by_time)), folder)
+            csv2wds.convert(_later_copies(in_order), folder)
     bare, peaks = bare_torch_peak(), {}
     for name in ("filter", "balance", "windows", "groups"):
         for folder in (by_time, large):
@@ -178,9 +178,7 @@ def _peaks(bench: Bench, plain: Reading, by_time: Path) -> Figures:
     return peaks
 
 
-def _later_copies(dataset: csv2wds.Dataset) -> Iterator[pa.Table]:
+def _later_copies(table: pa.Table) -> Iterator[pa.Table]:
     for copy in range(10):
-        for start in range(0, len(dataset), 1 << 18):
-            rows = dataset[start : start + (1 << 18)]
-            later = pc.add(rows[_TIME], pa.scalar(copy * 400 * 86_400, pa.duration("s")))
-            yield rows.set_column(rows.schema.get_field_index(_TIME), _TIME, later)
+        later = pc.add(table[_TIME], pa.scalar(copy * 400 * 86_400, pa.duration("s")))
+        yield table.set_column(table.schema.get_field_index(_TIME), _TIME, later)
