@@ -10,11 +10,13 @@ from typing import TypeVar
 import pyarrow as pa
 
 from csv2wds.dataset.column_reads import ColumnReader
+from csv2wds.dataset.number_decoder import NumberDecoder
 from csv2wds.errors import format_names
 from csv2wds.shards.decode import Decoder
 from csv2wds.shards.reader import BlockReader, reading_threads
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.threads import Pool
+from csv2wds.types import column_type
 
 T = TypeVar("T")
 log = logging.getLogger("csv2wds")
@@ -42,12 +44,20 @@ def scan(
     wanted, blocks = set(blocks) if partly else (), range(len(dataset.index)) if partly else blocks
     together = 1 if dataset.store.high_latency else _BLOCKS_IN_A_TASK
 
+    compiled = NumberDecoder.if_possible(manifest, columns)
+    floats = [at for at, field in enumerate(decoder.schema) if pa.types.is_floating(field.type)]
+    floats = [at for at in floats if columns[at] in dataset.with_missing]
+
+    def decode(block: int) -> pa.RecordBatch:
+        data = reader.fetch([block])[0]
+        rows = compiled.decode(data, dataset.index.rows.item(block)) if compiled else None
+        return _without_nan(reader.decode(block, data, decoder), floats) if rows is None else rows
+
     def read(first: int) -> list[T]:
         if partly:
-            rows = partly.read(first)
+            rows = _without_nan(partly.read(first), floats)
             return [function(first, rows)] if first in wanted else []
-        some = blocks[first : first + together]
-        return [function(block, reader.decode(block, reader.fetch([block])[0], decoder)) for block in some]
+        return [function(block, decode(block)) for block in blocks[first : first + together]]
 
     def logged(results: Generator[list[T], None, None]) -> Generator[list[T], None, None]:
         due = time.monotonic() + _SECONDS_BETWEEN_LINES
@@ -63,3 +73,10 @@ def scan(
         yield from chain.from_iterable(logged(pool.map(read, range(0, len(blocks), together))))
     if partly:
         partly.verify()
+
+
+def _without_nan(rows: pa.RecordBatch, columns: Sequence[int]) -> pa.RecordBatch:
+    """Version 0.1 could store NaN, which counts as missing."""
+    for at in columns:
+        rows = rows.set_column(at, rows.schema[at], column_type(rows.schema[at].type).adopt(rows.column(at)))
+    return rows

@@ -1,12 +1,17 @@
 """The compiled loops of views give what the portable ones give."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import csv2wds
 from csv2wds import kernels
+from csv2wds.dataset.dataset import stored
+from csv2wds.dataset.number_decoder import NumberDecoder
 from csv2wds.kernels.views import draw_classes, draw_range, window_taker
+from csv2wds.shards.reader import BlockReader
 
 pytestmark = pytest.mark.skipif(not kernels.COMPILED, reason="the kernels are not compiled")
 
@@ -50,3 +55,26 @@ def test_windows_are_the_rows_from_each_start(dtype, part):
 def test_a_window_outside_the_rows_is_refused(start):
     with pytest.raises(ValueError, match="leaves the rows"):
         window_taker(np.zeros((50, 3)), 6, slice(None))(np.array([0, start]))
+
+
+def test_a_scan_decodes_numbers_and_times_as_they_are_stored(tmp_path):
+    types = [
+        pa.int8(),
+        pa.uint8(),
+        pa.uint32(),
+        pa.int64(),
+        pa.float32(),
+        pa.float64(),
+        pa.date32(),
+        pa.timestamp("us"),
+    ]
+    columns = [
+        pa.array([0, None, 127, 5], pa.int32() if kind == pa.date32() else pa.int64()).cast(kind) for kind in types
+    ]
+    table = pa.table([*columns, [-(2**53) + 2, None, 2**63 - 1, 0], [255, 0, 1, 2]], names=list("abcdefghij"))
+    dataset = stored(csv2wds.convert(table, tmp_path, types={"j": "uint8"}))
+    data = BlockReader(dataset.store, dataset.manifest.shards, dataset.index).fetch([0])[0]
+    for name in table.column_names:
+        assert NumberDecoder.if_possible(dataset.manifest, [name]).decode(data, 4) == next(
+            dataset.batches(None, [name])
+        )

@@ -116,7 +116,13 @@ def test_draws_are_the_same_in_every_version(stored):
     balanced = next(iter(Loader(data, 5, columns=["id"], balance="kind")))["id"].tolist()
     windows = next(iter(Loader(data.windows(3), 5, columns=["id"])))["id"][:, 0].tolist()
     found = [ids(data.sample(0.01)), ids(data.fold(3, of=100)[1]), ids(data.sample(0.01, by="name")), balanced, windows]
-    assert found == [[78, 165, 284, 367, 498, 574], [71, 131, 241, 334, 437, 546], [61, 116, 234, 293, 429, 538], [489, 470, 292, 122, 75], [507, 484, 313, 158, 107]]
+    assert found == [
+        [78, 165, 284, 367, 498, 574],
+        [71, 131, 241, 334, 437, 546],
+        [61, 116, 234, 293, 429, 538],
+        [489, 470, 292, 122, 75],
+        [507, 484, 313, 158, 107],
+    ]
 
 
 def test_a_views_statistics_are_those_of_a_copy_of_it(stored, tmp_path):
