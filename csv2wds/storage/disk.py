@@ -15,6 +15,7 @@ from csv2wds.storage.store import LOCK_NAME, Entry, NotFound, WritableStore, Wri
 from csv2wds.storage.urls import local_path
 
 _UNFINISHED_PREFIX = ".csv2wds-unfinished-"
+_WRITE_BACK_BYTES = 8 << 20
 _TOKEN_DIGITS = 8  # A random token gives two writers of one name a temporary file each.
 
 
@@ -109,9 +110,17 @@ class DiskStore(WritableStore):
             os.makedirs(folder, exist_ok=True)
             file = open(unfinished, "xb")  # noqa: SIM115
 
+        written = sent = 0
+
         def write(data: bytes) -> None:
+            nonlocal written, sent
             with _translate_os_errors(path, "write"):
-                file.write(data)
+                written += file.write(data)
+            # On Linux this starts the disk on these bytes, which stay cached, so that the fsync has little to wait for.
+            if written - sent >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+                with suppress(OSError):
+                    os.posix_fadvise(file.fileno(), sent, written - sent, os.POSIX_FADV_DONTNEED)
+                sent = written
 
         try:
             yield write
