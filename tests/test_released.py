@@ -51,3 +51,12 @@ def test_released_lists_open_whole_and_their_encoding_gives_the_same_batch(layou
     expected = json.loads((release / "encoded.json").read_text())
     torch.testing.assert_close(batch.pop("x"), torch.tensor(expected.pop("x")))
     assert {name: values.tolist() for name, values in batch.items()} == expected
+
+
+@pytest.mark.parametrize(("layout", "label"), [("blocks", "label"), ("rows", "label"), ("tars", "cls")])
+def test_released_files_and_indexed_tars_open_whole(layout, label):
+    release = RELEASED / "0.2.0-files"
+    command("verify", release / layout)
+    (batch,) = csv2wds.Loader(release / layout, 4, shuffle=False)
+    assert [file.hex() for file in batch["jpg"]] == json.loads((release / "files.json").read_text())
+    assert (batch["id"].tolist(), batch[label].tolist()) == ([0, 1, 2, 3], [0, 1, 2, 0])

@@ -25,6 +25,7 @@ from csv2wds.conversion.options import ConvertOptions
 from csv2wds.conversion.run import run
 from csv2wds.dataset.dataset import stored
 from csv2wds.storage.disk import DiskStore
+from tests.files.support import write_files
 from tests.support.data import numbered, write_csv_files
 from tests.support.processes import command, python
 from tools import servers
@@ -412,3 +413,14 @@ def test_what_ray_cannot_do_is_refused_clearly(cluster, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "csv2wds[ray]" in command("convert", data, "-o", tmp_path / "out", "--engine=ray", expect=1).output
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "split": "train=0.8,val=0.2"}], ids=["plain", "shuffled"])
+def test_files_are_packed_by_many_tasks_as_they_are_locally(engine, tmp_path, options):
+    csv = write_files(tmp_path, range(400))
+    (tmp_path / "pictures/333.JPG").unlink()
+    packing = {"files": {"image": "path"}, "members": {"cls": "label"}, "on_bad_rows": "quarantine"}
+    made = both(csv, tmp_path, **packing, **options)
+    keys = keys_of(data := made["train"] if options else made)
+    assert [key.partition(".")[2] for key in keys] == ["jpg", "cls", "json"] * len(data)
+    assert options or len({key.split("-")[1] for key in keys}) > 4
