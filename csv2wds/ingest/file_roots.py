@@ -70,8 +70,10 @@ class FileRoot(ABC):
 class _Folder(FileRoot):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._real = os.path.join(os.path.realpath(store.url), "")
-        self._real_folder = lru_cache(4096)(lambda folder: os.path.realpath(os.path.join(self._real, folder)))
+        self._real_folder = lru_cache(4096)(
+            lambda folder: os.path.join(os.path.realpath(os.path.join(store.url, folder)), "")
+        )
+        self._real = self._real_folder("")
 
     def _read(self, cell: str, most: int) -> bytes | int:
         try:
@@ -102,9 +104,9 @@ class _Folder(FileRoot):
             if of_url != "file":
                 raise self._outside()
             cell = local_path(cell)
-        folder, name = os.path.split(cell)
-        path = os.path.normpath(os.path.join(self._real_folder(folder), name))
-        if not (path + "/").startswith(self._real):
+        folder, slash, name = (cell, "/", "") if cell.endswith("/..") or cell == ".." else cell.rpartition("/")
+        path = self._real_folder(folder + slash) + name
+        if not path.startswith(self._real):
             as_written = os.path.normpath(os.path.join(self._real, cell))
             raise self._outside("leads through a link" if as_written.startswith(self._real) else "leads")
         try:

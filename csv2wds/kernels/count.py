@@ -10,7 +10,16 @@ import pyarrow.compute as pc
 
 from csv2wds import kernels
 from csv2wds.arrays import Ints, from_numpy, mask, numbers
-from csv2wds.types import BoolType, FloatType, IntegerType, ListType, TemporalType, TextType, column_type, column_types
+from csv2wds.types import (
+    BYTES,
+    BoolType,
+    FloatType,
+    IntegerType,
+    TemporalType,
+    TextType,
+    column_type,
+    column_types,
+)
 
 _ARRAY_OVERHEAD = 100  # An array with nothing in it takes as much memory as this many values.
 
@@ -18,7 +27,8 @@ _ARRAY_OVERHEAD = 100  # An array with nothing in it takes as much memory as thi
 def can_compile(schema: pa.Schema, *, lists: bool = False) -> bool:
     """Return whether compiled kernels can encode blocks of this schema, or with `lists` just summarize them."""
     known = IntegerType, FloatType, BoolType, TextType, TemporalType
-    return kernels.COMPILED and all(isinstance(kind.scalar if lists else kind, known) for kind in column_types(schema))
+    kinds = [kind.scalar for kind in column_types(schema) if kind is not BYTES] if lists else column_types(schema)
+    return kernels.COMPILED and all(isinstance(kind, known) for kind in kinds)
 
 
 class ValueCounts(NamedTuple):
@@ -75,7 +85,8 @@ class Tally:
         self._unmerged = dict.fromkeys(self._types, (0, 0))  # the values and the bytes that came since the last merge
         # The compiled kernels count into hash tables of their own, which `totals` empties.
         self.compiled = kernels.native.SharedCounts(len(schema), *limits) if can_compile(schema, lists=True) else None
-        self.lists = {index: kind for index, kind in enumerate(column_types(schema)) if isinstance(kind, ListType)}
+        # Lists and bytes are summarized apart from the runs of columns between them.
+        self.apart = {at: kind for at, kind in enumerate(column_types(schema)) if kind.family in ("list", "bytes")}
 
     def wants(self, index: int) -> bool:
         return index in self._parts and not (self.compiled and self.compiled.given_up(index))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from csv2wds import kernels
 from csv2wds.arrays import Ints, contiguous, numbers, present
 from csv2wds.kernels.count import Tally, ValueCounts
-from csv2wds.types import column_types
+from csv2wds.types import ListType, column_types
 
 Floats = NDArray[np.float64]
 
@@ -54,9 +54,12 @@ def summarize(table: pa.Table, tally: Tally, *, count: bool = True) -> Summary:
     """Return the statistics of a block. With `count`, also add its values to the tally."""
     summary = Summary.blank(len(table), table.num_columns)
     start = 0
-    for index, kind in tally.lists.items():
+    for index, kind in tally.apart.items():
         _fill(summary, table.select(range(start, index)), start, tally, count)
         chunks, start = table.column(index).chunks, index + 1
+        if not isinstance(kind, ListType):
+            summary.missing[index] = table.column(index).null_count
+            continue
         items = pa.chunked_array([chunk.flatten() for chunk in chunks], kind.item.arrow)
         _fill(summary, pa.Table.from_arrays([items], ["items"]), index, tally, count)
         longest = max((int(kind.lengths(chunk).max(initial=0)) for chunk in chunks), default=0)

@@ -5,7 +5,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from csv2wds.errors import Error
 from csv2wds.hashing import checksum
@@ -87,7 +86,7 @@ class _BlockEncoder:
         stored = table if table.num_columns == len(self._schema) else table.select(range(len(self._schema)))
         if self._options.layout == "rows":
             members = memoryview(encode_rows(table, self._schema, dict(self._options.members), self._key_prefix, key))
-            start, size, summary = 0, len(members), summarize(_without_contents(stored), self._tally, count=count)
+            start, size, summary = 0, len(members), summarize(stored, self._tally, count=count)
         else:
             start, (members, size, summary) = tar.RECORD, self._parquet.encode(stored, self._tally, count=count)
             members[:start] = tar.header(self._key_prefix, key, "parquet", size)
@@ -105,14 +104,6 @@ class _BlockEncoder:
             *self.encode(first, self._sizes.total(first), key, count=False, is_remainder=is_remainder),
             *self.encode(second, self._sizes.total(second), key + half, count=False, is_remainder=True),
         ]
-
-
-def _without_contents(table: pa.Table) -> pa.Table:
-    """Only the missing values of bytes are counted, so empty ones stand in for the others, and cost nothing to copy."""
-    for at, field in enumerate(table.schema):
-        if field.type == BYTES.arrow:
-            table = table.set_column(at, field.name, pc.binary_slice(table.column(at), 0, 0))
-    return table
 
 
 class StreamStart(NamedTuple):

@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
+from numpy.typing import NDArray
 
 from csv2wds import arrays
 from csv2wds.kernels.decode import read_parquet
-from csv2wds.shards import tar
 from csv2wds.shards.options import TARS
 from csv2wds.shards.samples import (
     JSON,
     TYPED_MEMBERS,
-    Sample,
-    Span,
+    BlockMembers,
     column_of_field,
+    contents,
     field_of_column,
     json_column,
     member_value,
-    samples,
 )
 from csv2wds.types import BYTES, ListType, column_type, column_types
 
@@ -39,7 +38,6 @@ class Decoder:
         self.schema = pa.schema(map(schema.field, self._wanted))
         self._types = column_types(self.schema)
         self._lists = {at: kind for at, kind in enumerate(self._types) if isinstance(kind, ListType)}
-        self._has_files = BYTES.arrow in schema.types
         # The columns that are members for certain, since a JSON field has had to give up their name.
         self._members = {name for name in TYPED_MEMBERS if column_of_field(name, [name]) in schema.names}
         if layout == "rows":
@@ -58,19 +56,12 @@ class Decoder:
         return rows
 
     def _read_rows(self, block: memoryview) -> pa.RecordBatch:
-        entries = tar.entries_of(block)
-        if self._has_files:
-            found = [sample.members for sample in samples(entries)]
-            lines = [block[slice(*_span(members, JSON))] for members in found]
-        else:
-            found, lines = [], [block[at : at + size] for name, _, _, at, size in entries if name.endswith(b".json")]
-        rows = self._read_json(b"".join(lines))
+        members = BlockMembers.of(block)
+        rows = self._read_json(b"".join(filter(None, contents(block, members.edges_of(JSON)))))
         for at, kind in enumerate(self._types):
             if kind is BYTES:
-                name, pairs = self.schema[at].name, zip(found, rows.column(at).to_pylist(), strict=True)
-                rows = rows.set_column(
-                    at, name, self._bytes(name, block, [own and _span(of, own) for of, own in pairs])
-                )
+                name, edges = self.schema[at].name, _edges_of_each(members, rows.column(at).to_pylist())
+                rows = rows.set_column(at, name, self._bytes(name, block, edges))
             elif kind.arrow != kind.json_type:
                 rows = rows.set_column(at, self.schema[at], kind.from_json(rows.column(at)))
         return rows
@@ -84,37 +75,40 @@ class Decoder:
         return arrays.contiguous(pa.json.read_json(pa.BufferReader(lines), options, self._json_options))
 
     def _read_samples(self, block: memoryview) -> pa.RecordBatch:
-        found, objects, columns = list(samples(tar.entries_of(block))), None, []
+        members, objects, columns = BlockMembers.of(block), None, []
         for name, kind in zip(self.schema.names, self._types, strict=True):
             if kind is BYTES:
-                columns.append(self._bytes(name, block, [sample.members.get(name) for sample in found]))
-            elif name in self._members or (name in TYPED_MEMBERS and any(name in each.members for each in found)):
-                columns.append(json_column(_values(name, block, found), kind))
+                columns.append(self._bytes(name, block, members.edges_of(name)))
+            elif name in self._members or (name in TYPED_MEMBERS and name in members.edges):
+                columns.append(json_column(_values(name, block, members), kind))
             else:
-                objects, key = objects or _values(JSON, block, found), field_of_column(name)
+                objects, key = objects or _values(JSON, block, members), field_of_column(name)
                 columns.append(json_column([each.get(key) if each else None for each in objects], kind))
         if not columns:
-            return pa.RecordBatch.from_arrays([pa.nulls(len(found))], ["rows"]).select([])
+            return pa.RecordBatch.from_arrays([pa.nulls(members.size)], ["rows"]).select([])
         return pa.RecordBatch.from_arrays(columns, self.schema.names)
 
-    def _bytes(self, name: str, block: memoryview, spans: Sequence[Span | None]) -> pa.Array:
+    def _bytes(self, name: str, block: memoryview, edges: NDArray[np.int32]) -> pa.Array:
         if name not in self._coded:
-            return BYTES.of([span and block[span[0] : span[1]] for span in spans])
+            return BYTES.of(contents(block, edges))
         # Every other value of the dictionary is a member, and those between them are the headers and other members.
-        edges = np.maximum.accumulate(np.array([edge for span in spans for edge in span or (0, 0)], np.int32))
-        pieces = pa.Array.from_buffers(BYTES.arrow, len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(block)])
-        indices = arrays.from_numpy(np.arange(0, len(edges), 2, dtype=np.int32))
-        if None in spans:
-            indices = arrays.only(indices, np.array([span is not None for span in spans]))
+        buffers = [None, pa.py_buffer(np.maximum.accumulate(edges)), pa.py_buffer(block)]
+        pieces = pa.Array.from_buffers(BYTES.arrow, len(edges) - 1, buffers)
+        indices = arrays.only(arrays.from_numpy(np.arange(0, len(edges), 2, dtype=np.int32)), edges[::2] > 0)
         return pa.DictionaryArray.from_arrays(indices, pieces, safe=False)
 
 
-def _span(members: dict[str, Span], extension: str) -> Span:
-    if extension not in members:
-        raise ValueError(f"a sample has no member .{extension}")
-    return members[extension]
+def _edges_of_each(members: BlockMembers, extensions: Sequence[str | None]) -> NDArray[np.int32]:
+    """Return the edges of one member of each sample, given the extension of each."""
+    edges, distinct = np.zeros(2 * members.size, np.int32), set(extensions)
+    for extension in filter(None, distinct) if len(extensions) == members.size else ():
+        own = members.edges_of(extension)
+        edges = own if len(distinct) == 1 else edges + own * np.repeat([each == extension for each in extensions], 2)
+    if np.count_nonzero(edges) != 2 * (len(extensions) - extensions.count(None)):
+        raise ValueError("its members are not those that its rows name")
+    return edges
 
 
-def _values(extension: str, block: memoryview, found: Sequence[Sample]) -> list[Any]:
-    spans = (sample.members.get(extension) for sample in found)
-    return [span and member_value(extension, block[span[0] : span[1]]) for span in spans]
+def _values(extension: str, block: memoryview, members: BlockMembers) -> list[Any]:
+    found = contents(block, members.edges_of(extension))
+    return [None if content is None else member_value(extension, content) for content in found]

@@ -8,8 +8,11 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from csv2wds import kernels
 from csv2wds.errors import escape
 from csv2wds.shards import tar
 from csv2wds.types import BOOL, FLOAT64, INT64, STRING, ColumnType, list_type
@@ -77,6 +80,29 @@ def samples(entries: Iterable[tar.Entry], passed_over: Callable[[bytes], object]
         sample.members[extension] = start, start + size
     if sample:
         yield sample
+
+
+class BlockMembers(NamedTuple):
+    """The samples of a block."""
+
+    size: int
+    # By extension, where the content of each sample's member starts and then stops. Both are 0 if it has none.
+    edges: dict[str, NDArray[np.int32]]
+
+    @classmethod
+    def of(cls, block: memoryview) -> "BlockMembers":
+        if kernels.COMPILED and (compiled := kernels.native.find_members(block)):
+            return cls(*compiled)
+        found = [sample.members for sample in samples(tar.entries_of(block))]
+        spans = {name: [each.get(name, (0, 0)) for each in found] for name in {name for each in found for name in each}}
+        return cls(len(found), {name: np.array(pairs, np.int32).ravel() for name, pairs in spans.items()})
+
+    def edges_of(self, extension: str) -> NDArray[np.int32]:
+        return self.edges[extension] if extension in self.edges else np.zeros(2 * self.size, np.int32)
+
+
+def contents(block: memoryview, edges: NDArray[np.int32]) -> list[memoryview | None]:
+    return [block[start:stop] if start else None for start, stop in edges.reshape(-1, 2).tolist()]
 
 
 def member_value(extension: str, content: bytes | memoryview) -> Any:

@@ -34,7 +34,7 @@ class BadTar(ValueError):
 def header(prefix: str, key: int, extension: str, size: int) -> bytes:
     """Return the header of a member with no owner and no time."""
     name, digits = f"{prefix}{key:012d}.{extension}".encode(), b"%011o" % size
-    checksum = _FIXED_SUM + sum(name + digits)
+    checksum = _FIXED_SUM + _sum(name + digits)
     return b"%b%b%b%b%06o%b" % (name.ljust(100, b"\0"), _MODE_AND_OWNER, digits, _TIME, checksum, _AFTER_CHECKSUM)
 
 
@@ -98,9 +98,13 @@ def entries_of(block: memoryview) -> Iterator[Entry]:
         yield entry
 
 
+def _sum(data: bytes | memoryview) -> int:
+    """Add up bytes, modulo `_ADLER_MODULUS`, in a tenth of the time that `sum` takes."""
+    return zlib.adler32(data, 0) & 0xFFFF
+
+
 def _has_checksum(record: bytes | memoryview, field: bytes) -> bool:
-    """The low half of Adler-32 is one more than the sum of the bytes, and takes a tenth of the time of `sum`."""
-    total = (zlib.adler32(record) & 0xFFFF) - 1 - sum(field) + 8 * ord(" ")
+    total = _sum(record) - _sum(field) + 8 * ord(" ")
     return (total - _number(field)) % _ADLER_MODULUS == 0
 
 

@@ -10,6 +10,7 @@ void bind_encode(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
 void bind_lists(nanobind::module_& module);
 void bind_parse(nanobind::module_& module);
+void bind_tar(nanobind::module_& module);
 void bind_views(nanobind::module_& module);
 
 }  // namespace csv2wds
@@ -21,5 +22,6 @@ NB_MODULE(native, module) {
     csv2wds::bind_gather(module);
     csv2wds::bind_lists(module);
     csv2wds::bind_parse(module);
+    csv2wds::bind_tar(module);
     csv2wds::bind_views(module);
 }
