@@ -74,6 +74,8 @@ def unknown_column(name: object, known: Sequence[str], argument: str) -> Error:
     folded = {column.casefold(): column for column in known}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
     hint = f" Did you mean {format_names([folded[nearest[0]]])}?" if nearest else ""
+    if "," in str(name) and all(part.strip() in known for part in str(name).split(",")):
+        hint = " From Python, give several columns as a list."
     error = UnknownColumn(
         f"{argument}: there is no column {format_names([str(name)])}.{hint} The columns are {format_names(known)}."
     )

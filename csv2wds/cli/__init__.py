@@ -55,5 +55,6 @@ class _Commands(click.Group):
 def main() -> None:
     """Pack CSV files into WebDataset shards for multi-GPU training.
 
-    A URL is a folder, http(s):// or s3://. Keys and endpoint come from the AWS_* variables or an AWS profile.
+    A URL is a folder, http(s)://, s3://, gs://, az:// or hf://. Keys and endpoints come from each store's usual
+    variables and profiles, such as AWS_*.
     """

@@ -41,7 +41,7 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option("-o", "--output", "dest", metavar="DEST", help="A folder or an s3:// prefix.")
+@click.option("-o", "--output", "dest", metavar="DEST", help="A folder, or a prefix on s3://, gs:// or az://.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset at DEST.")
 @click.option("--append", is_flag=True, help="Add the sources that the dataset at DEST does not list yet.")
 @click.option("--dry-run", is_flag=True, help="Show the files, dialect, types and first rows, and write nothing.")
@@ -112,7 +112,12 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
 )
 @click.option("--fill-short-rows", is_flag=True, help="Take the cells that a row lacks at its end as missing.")
 @click.option("--keep-empty-rows", is_flag=True, help="Keep rows of separators only, as missing values.")
-@click.option("--where", multiple=True, metavar="'COL <= VALUE'", help="Keep the rows that meet this. Repeatable.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="'COL <= VALUE'",
+    help="Keep the rows that meet this, or 'COL in (A, B)', 'COL not in (A, B)' or 'COL is not missing'. Repeatable.",
+)
 @click.option(
     "--drop-missing",
     multiple=True,
@@ -136,7 +141,7 @@ def _pairs(_context: click.Context, option: click.Parameter, given: tuple[str, .
 def convert(sources: tuple[str, ...], dest: str | None, dry_run: bool, quiet: bool, **options: Any) -> None:
     """Pack CSV rows into shards.
 
-    A SOURCE is a file, a folder, a glob, a brace pattern, an http(s):// or s3:// URL, a dataset, or - for standard
+    A SOURCE is a file, a folder, a glob, a brace pattern, a URL such as s3://bucket/raw/, a dataset, or - for standard
     input. If a run is stopped, the same command finishes it.
     """
     if not dest and not dry_run:

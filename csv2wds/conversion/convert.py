@@ -147,7 +147,7 @@ def convert(
     Args:
         source: A file, folder, glob, brace pattern, URL or dataset, or a list of them. Or a DataFrame of pandas or
             Polars, any table with Arrow's stream interface, or an iterable of them.
-        dest: A folder or an `s3://` prefix.
+        dest: A folder, or a prefix on `s3://`, `gs://` or `az://`.
         overwrite: Replace the dataset at `dest`.
         append: Add the sources that the dataset at `dest` does not list yet.
         layout: "blocks" of Parquet (the default), or "rows" for a `.json` member per row, as with `files`.
@@ -183,7 +183,8 @@ def convert(
         on_bad_rows: "error" to stop at the first bad row, or "quarantine" to set such rows aside in a file.
         fill_short_rows: Take the cells that a row lacks at its end as missing values.
         keep_empty_rows: Keep rows that hold nothing but separators, as missing values.
-        where: Keep the rows that meet every condition, such as "month <= 10". A missing value meets none.
+        where: Keep the rows that meet every condition, such as "month <= 10", "origin in (JFK, LGA)" or
+            "delay is missing". A missing value meets no other.
         drop_missing: Leave out the rows that lack a value in any of these columns.
         shuffle: Shuffle all rows, through a temporary file.
         sort_by: Sort all rows by these columns, through a temporary file. Rows that tie keep their order.
@@ -206,7 +207,7 @@ def convert(
     if unknown:
         raise UsageError(f"convert has no option {format_names(sorted(unknown))}. See help(csv2wds.convert).")
     if not isinstance(dest, str | os.PathLike) or not os.fspath(dest):
-        raise UsageError(f"dest must be a folder or an s3:// prefix, not {dest!r}.")
+        raise UsageError(f"dest must be a folder or a URL such as s3://bucket/prefix, not {dest!r}.")
     if keywords.pop("type") is not None:
         keywords["types"] = type
     if keywords.pop("member") is not None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from csv2wds.conversion.options import Recipe
 from csv2wds.conversion.routing import Observed
@@ -14,11 +15,16 @@ _MOST_FACTOR, _MOST_DIFFERENCE = 1.5, 0.1
 
 def condition_notices(observed: Observed) -> Iterator[str]:
     """Describe each condition whose text no row has."""
-    for condition, examples in observed.unmatched.items():
-        column, value = format_names([condition.column]), format_names([condition.value])
+    for condition, keys in groupby(observed.unmatched, key=lambda key: key[0]):
+        texts = [text for _, text in keys]
+        examples = observed.unmatched[condition, texts[0]]
+        column, value = format_names([condition.column]), format_names(texts)
         notice = f"{_flag(condition)}: no row that was read has {value} in column {column}."
         parts = [part.strip(" '\"") for part in re.split("[,|]", condition.value.strip("()[]"))]
-        if len(parts) < 2:
+        if not condition.value:
+            meant = Condition(condition.column, "is not missing" if condition.comparison == "!=" else "is missing")
+            notice += f" An empty cell is a missing value, for which you can pass {_flag(meant)} instead."
+        elif condition.choices or len(parts) < 2:
             notice += " Check the spelling and the case."
         elif condition.comparison == "!=":
             flag = _flag(Condition.among(condition.column, "not in", parts))

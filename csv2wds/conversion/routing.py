@@ -31,15 +31,15 @@ _EXAMPLES, _EXAMPLE_ROWS, _EXAMPLE_CHARACTERS = 5, 100, 80
 class Observed:
     """What some rows show about the flags that route them. The default gives no cause for a notice."""
 
-    # The conditions whose text is in none of the rows, each with some values that are.
-    unmatched: dict[Condition, list[str]] = field(default_factory=dict)
+    # Each condition and text of it that is in none of the rows, with some values that are.
+    unmatched: dict[tuple[Condition, str], list[str]] = field(default_factory=dict)
     keys: dict[str, int] | None = None  # each value of --split-by with its split, unless there are many
 
     def merge(self, other: "Observed") -> "Observed":
         unmatched = {
-            condition: list(dict.fromkeys(examples + other.unmatched[condition]))[:_EXAMPLES]
-            for condition, examples in self.unmatched.items()
-            if condition in other.unmatched
+            key: list(dict.fromkeys(examples + other.unmatched[key]))[:_EXAMPLES]
+            for key, examples in self.unmatched.items()
+            if key in other.unmatched
         }
         keys = None if self.keys is None or other.keys is None else self.keys | other.keys
         return Observed(unmatched, keys if len(keys or ()) <= _FEW_KEYS else None)
@@ -88,11 +88,12 @@ class Router:
 
     def observe(self, read: pa.Table, selected: pa.Table) -> Observed:
         """Look at some rows as they were before `select`, and after it."""
-        unmatched = {}
+        unmatched: dict[tuple[Condition, str], list[str]] = {}
         for predicate in self._predicates:
-            if predicate.lacks_its_text(read):
+            if absent := predicate.absent_texts(read):
                 values = read[predicate.condition.column][:_EXAMPLE_ROWS].drop_null().unique()[:_EXAMPLES]
-                unmatched[predicate.condition] = [value[:_EXAMPLE_CHARACTERS] for value in values.to_pylist()]
+                examples = [value[:_EXAMPLE_CHARACTERS] for value in values.to_pylist()]
+                unmatched |= {(predicate.condition, text): examples for text in absent}
         name = self._recipe.split_by
         # Most keys show in the first rows that they are many.
         if name is None or any(len(keys := rows[name].unique()) > _FEW_KEYS for rows in (selected[:1000], selected)):

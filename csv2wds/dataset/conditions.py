@@ -57,7 +57,8 @@ class Condition:
         several = "repeat --where" if argument == "--where" else "pass one argument each"
         raise UsageError(
             f"{argument} {text!r} is not a column, a comparison (== != < <= > >=) and a value, as in 'month <= 10'. "
-            "Nor is it like 'origin in (JFK, LGA)', with in or not in, or like 'delay is missing' or is not missing. "
+            "A list goes in round brackets, as in 'origin in (JFK, LGA)' or 'origin not in (JFK)'. For missing values, "
+            "write 'delay is missing' or 'delay is not missing'. "
             f"Quote a name or value that holds such signs, and {several} for several conditions."
         )
 
@@ -113,11 +114,15 @@ class Predicate:
         found = functools.reduce(pc.or_, (_is_among(column, choices) for choices in self._choices))
         return found if comparison == "in" else pc.and_not(column.is_valid(), found)
 
-    def lacks_its_text(self, rows: pa.Table) -> bool:
-        """Tell whether it looks for a text that none of these rows has. Any text is valid, so a slip is no error."""
-        if self.condition.comparison[0] not in "=!" or column_type(self._operands[0].type).family != "text":
-            return False
-        return bool(pc.index(rows[self.condition.column], self._operands[0]).as_py() < 0)
+    def absent_texts(self, rows: pa.Table) -> list[str]:
+        """Return the texts that it looks for and none of these rows has. Any text is valid, so a slip is no error."""
+        column = rows[self.condition.column]
+        if self.condition.comparison[0] in "<>" or not self._operands or column_type(column.type).family != "text":
+            return []
+        if not self._choices:
+            return [self.condition.value] * (pc.index(column, self._operands[0]).as_py() < 0)
+        found = set(column.filter(_is_among(column, self._choices[0])).unique().to_pylist())
+        return [text for text in self.condition.choices if text not in found]
 
 
 def _is_among(column: pa.ChunkedArray | pa.Array, choices: pa.Array) -> pa.ChunkedArray | pa.Array:

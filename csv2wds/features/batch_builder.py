@@ -315,9 +315,8 @@ def _cast_to_lists(column: pa.Array, name: str, fitted: ListType) -> pa.Array:
     )
     if (unfit := misfits(column, lists)).any():
         shown = format_names(given.format(column[(row := int(unfit.argmax())) : row + 1]).to_pylist())
-        raise Error(
-            f"Column '{escape(name)}' should be {fitted}, but has {shown}. Give it lists, as .str.split() makes."
-        )
+        advice = "Check its length and its items" if given.family == "list" else "Give it lists, as .str.split() makes"
+        raise Error(f"Column '{escape(name)}' should be {fitted}, but has {shown}. {advice}.")
     return lists
 
 

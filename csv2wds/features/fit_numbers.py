@@ -98,7 +98,8 @@ def _require_numbers(key: str, names: list[str], data: DatasetStats) -> None:
         what = "text"
         advice += (
             ", or use Categorical([...]) for codes. If it should hold numbers, convert again with "
-            f"{type_flag(alike[0], 'float64')} and with --null for each word that means a missing value"
+            f"{type_flag(alike[0], 'float64')} and with --null for each word that means a missing value; "
+            f"or, for lists of them, with {type_flag(alike[0], 'float32[]')}, with any fixed length in the brackets"
         )
     verb = "is" if len(alike) == 1 else "are"
     raise Error(f"columns[{key!r}] is a float matrix, but {format_names(alike)} {verb} {what}. {advice}.")

@@ -1,6 +1,7 @@
 """DataFrames, Arrow tables and streams as input. They bring their own types, and a later frame must fit the first."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -147,7 +148,10 @@ def _chosen(frame: Any, columns: Sequence[str] | None, label: str) -> dict[str, 
             frame = frame.reset_index(allow_duplicates=True)
         pairs = [(str(name), column) for name, column in frame.items()]
     found = dict(pairs)
-    if len(found) < len(pairs) or not found or "" in found:
+    if len(found) < len(pairs):
+        names = format_names([name for name, count in Counter(name for name, _ in pairs).items() if count > 1])
+        raise Error(f"{label} needs columns with distinct names, but repeats {names}. Rename or drop the extra ones.")
+    if not found or "" in found:
         names = format_names([name for name, _ in pairs])
         raise Error(f"{label} needs columns with distinct names, but has [{names}].")
     for name in columns or ():

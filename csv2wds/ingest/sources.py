@@ -57,7 +57,7 @@ def resolve(source: Any, storage_options: Mapping[str, Any] | None) -> Frames | 
     """Apply the rule. No row is read, and of an iterable of frames only the first is taken."""
     if isinstance(source, _NAME_TYPES) or is_frame(source):
         source = [source]
-    if isinstance(source, bytes | Mapping) or hasattr(source, "read") or not isinstance(source, Iterable):
+    if isinstance(source, bytes | Mapping) or hasattr(source, "readline") or not isinstance(source, Iterable):
         advice = " Pass its .collect(), or its .collect_batches()." if hasattr(source, "collect_batches") else ""
         raise UsageError(f"The source must be paths, URLs or DataFrames, not a {type(source).__name__}.{advice}")
     rest = iter(source)

@@ -67,7 +67,7 @@ def map_batches(
 
     Args:
         source: A dataset's URL, a `Dataset`, or CSV files.
-        dest: The folder or `s3://` URL of the new dataset.
+        dest: The folder of the new dataset, or its prefix on `s3://`, `gs://` or `az://`.
         function: Gets each batch, with gradients off. It returns a dict of columns, a DataFrame, an Arrow table, or one
             array, which is named "prediction". A matrix `p` becomes the columns `p_0`, `p_1` and so on, unless `types`
             makes it a vector. A `Ragged`, or a list of lists, becomes a column of lists.

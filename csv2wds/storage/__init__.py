@@ -19,13 +19,17 @@ from csv2wds.storage.urls import OTHER_SCHEME, SCHEMES, local_path, public_url, 
 __all__ = ["Entry", "NotFound", "Store", "Unavailable", "local_path", "open_store", "public_url", "split_url"]
 
 _CHAINED = re.compile(r"\w+::(?=(\w+::)*\w+://)|\w+://(?=[^\[?]*::\w+://)")
+_CHAINED_TO_PATH = re.compile(r"\w+://(?=[^\[?]*::)")  # In our own stores, that is part of a name.
 
 
 def open_store(url: str, storage_options: Mapping[str, Any] | None = None) -> Store:
     """Return the store for a folder or prefix: a `WritableStore` if it can be written to. Nothing is read yet."""
-    if chained := _CHAINED.match(url):
-        raise UsageError(f"{chained[0]}...: fsspec's chained URLs are not supported. For a cache, pass cache_dir.")
     found = SCHEMES.get(scheme(url), OTHER_SCHEME)
+    if chained := _CHAINED.match(url) or (found is OTHER_SCHEME and _CHAINED_TO_PATH.match(url)):
+        raise UsageError(
+            f"{chained[0]}...: fsspec's chained URLs are not supported. For a cache, pass cache_dir. "
+            "For a dataset in an archive, pass storage_options={'fo': path}."
+        )
     if found.driver and not importlib.util.find_spec(found.driver):
         raise UsageError(f"{public_url(url)}: this needs {found.driver}. Run: pip install 'csv2wds[{found.extra}]'")
     module, _, name = found.store_class.rpartition(".")

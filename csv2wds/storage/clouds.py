@@ -98,6 +98,12 @@ class CloudStore(FsspecStore, WritableStore):
         data, arguments = self._upload_arguments(name, content)
         try:
             self._call("pipe_file", name, data, before=before, size=len(content), **arguments, **condition)
+        except NotFound:
+            if condition not in ({}, {"mode": "create"}):  # It is the file to replace that is gone.
+                raise
+            raise NotFound(
+                f"{self.url}: there is no such bucket or container. Create it, or check its name and the account."
+            ) from None
         except WriteConflict:
             # If the answer to an earlier try was lost, the file that is in our way is our own.
             if not condition or not self._holds(name, content):

@@ -4,6 +4,7 @@ import re
 import subprocess
 from datetime import date
 
+import pandas
 import pytest
 from click.testing import CliRunner
 
@@ -51,6 +52,7 @@ CASES = [
     ("who\x1fcity\nida\x1fOslo\n", [], "--delimiter", [["ida", "Oslo"]]),
     ("1.5  20\t3\n2.5  30\t7\n", [], "--delimiter", [[1.5, 20, 3], [2.5, 30, 7]]),
     ("```csv\na,b\n1,2\n```\n", [], "--comment", [[1, 2]]),
+    ("# a b c\n1.5 2.5 3.5\n4.5 5.5 6.5\n", ["--skip-rows", "0"], "--delimiter", [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]),
     ("who~n\nida~4\n", [], "--delimiter", [["ida", 4]]),
     ("log\n4;9\n5;1;7\n", [], "--delimiter", [[4, 9, None], [5, 1, 7]]),
     ("a;b\n4;9\n", ["--delimiter", "tab"], "--delimiter", [[4, 9]]),
@@ -94,3 +96,13 @@ def test_the_flags_in_a_message_give_the_right_rows(tmp_path, content, flags, st
     followed = convert("second", *advice_in(convert("first").stderr, start))
     assert followed.exit_code == 0, followed.stderr
     assert [list(row.values()) for row in csv2wds.Dataset(str(tmp_path / "second")).to_arrow().to_pylist()] == rows
+
+
+def test_columns_of_fixed_width_get_a_notice_with_a_way_to_read_them(tmp_path, caplog):
+    (path := tmp_path / "data.txt").write_text(
+        "name      city       age\nAnn Lee   New York    30\nBob       Rome        41\n"
+    )
+    csv2wds.convert(path, tmp_path / "first")
+    assert "pandas.read_fwf(path, chunksize=100_000)" in caplog.text
+    followed = csv2wds.convert(pandas.read_fwf(path, chunksize=100_000), tmp_path / "second")
+    assert followed[0] == {"name": "Ann Lee", "city": "New York", "age": 30}

@@ -73,3 +73,11 @@ def test_a_text_in_one_row_of_one_file_gets_no_notice_even_if_that_row_is_left_o
     where = [f"id != {row}", f"name != row {row}", "name > a", "label != 7"]
     assert len(csv2wds.convert(write_csv_files(tmp_path / "data", 90, files=3), tmp_path / "out", where=where)) == 89
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("comparison", ["in", "not in"])
+def test_only_the_texts_of_a_list_that_no_file_has_get_a_notice(tmp_path, caplog, comparison):
+    where = f"name {comparison} (row 0, row 89, rwo 5, row 90)"
+    csv2wds.convert(write_csv_files(tmp_path / "data", 90, files=3), tmp_path / "out", where=where)
+    (notice,) = caplog.messages
+    assert "no row that was read has 'rwo 5', 'row 90' in column 'name'" in notice

@@ -232,6 +232,12 @@ def test_an_azure_url_keeps_its_container_and_takes_no_secret():
             csv2wds.Dataset(url)
 
 
-def test_a_chained_url_is_refused_by_name():
+@pytest.mark.parametrize("url", ["simplecache::memory://data", "zip://data::all.zip"])
+def test_a_chained_url_is_refused_by_name(url):
     with pytest.raises(csv2wds.Error, match="chained URLs"):
-        csv2wds.Dataset("simplecache::memory://data")
+        csv2wds.Dataset(url)
+
+
+def test_a_bucket_that_does_not_exist_is_named(cloud):
+    with pytest.raises(csv2wds.Error, match="no such bucket or container"):
+        csv2wds.convert(numbered(5), cloud.url.replace("://", "://absent"), storage_options=cloud.options)

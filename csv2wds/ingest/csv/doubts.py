@@ -15,6 +15,7 @@ from csv2wds.kernels.parse import count_lines
 
 _RARE_DELIMITERS = "\x1f~^:"
 _CLOCK_OR_URL = re.compile(rb"(?<!\d)\d\d?:\d\d(?!\d)|://")
+_GAP = re.compile(rb"\S  +\S")
 _MOST_NAMES_SHOWN = 30
 _Notice = tuple[str, str]  # a topic, and what to say after the file's name
 
@@ -93,6 +94,11 @@ def _one_column(trial: DialectTrial, line: int, *, delimiter_known: bool) -> str
         if len(widths) > 1:
             flags += " --fill-short-rows"
         return f"{said} If it has several, pass {flags}."
+    if not delimiter_known and all(map(_GAP.search, [top, *rows])):
+        return (
+            "read as one column, though runs of spaces divide every row. If these are columns of fixed width, "
+            "pass pandas.read_fwf(path, chunksize=100_000) to csv2wds.convert."
+        )
     return None
 
 

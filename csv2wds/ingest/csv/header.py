@@ -12,7 +12,7 @@ from typing import NamedTuple
 from csv2wds.errors import format_names
 from csv2wds.ingest.columns import match_key
 from csv2wds.ingest.csv.dialect import Dialect
-from csv2wds.ingest.options import CsvOptions
+from csv2wds.ingest.options import WHITESPACE, CsvOptions
 from csv2wds.kernels.parse import MISSING_MARKERS
 
 # In a tie the first wins, since commas are common inside the cells of other dialects.
@@ -104,6 +104,12 @@ def lacks_first_name(top: SplitLine, below: Sequence[SplitLine], dialect: Dialec
     # With no quotes, the extra cell may come from a separator inside text, as in `Houston,TX`.
     later = zip(*(row.cells[1:50] for row in below[:_ROWS_COMPARED]), strict=False)
     return width > 1 and bool(rest) and (dialect.delimiter == "\t" or any(map(_mostly_values, later)))
+
+
+def starts_with_comment_mark(top: SplitLine, below: Sequence[SplitLine], dialect: Dialect) -> bool:
+    """Tell whether `top` is like `# a b c`, as NumPy writes a header, where the mark stands above no column."""
+    spaced = dialect.delimiter in (" ", WHITESPACE)
+    return spaced and top.cells[0] == b"#" and {len(row.cells) + 1 for row in below} == {len(top.cells)}
 
 
 def may_lack_first_name(top: SplitLine, below: Sequence[SplitLine]) -> bool:

@@ -77,6 +77,8 @@ def sniff(
 
     if len(top.cells) > COLUMN_LIMIT:
         raise error_at_top(f"this row passes the limit of {COLUMN_LIMIT:,} columns", "Check line ends and --delimiter.")
+    if options.header is not False and header.starts_with_comment_mark(top, below, trial.dialect):
+        top = top._replace(cells=top.cells[1:], filled=top.filled - 1, extent=top.extent - 1)
     unnamed = trial.lacks_first_name or _names_one_more(top, below, options)
     if unnamed:
         top = top._replace(cells=[b"", *top.cells], extent=top.extent + 1)
@@ -86,7 +88,7 @@ def sniff(
     count, padding = _count_columns(top, below if has_header else [top, *below], has_header, options, first_file)
     if options.names and len(options.names) != count:
         reason = f"{count} cells, but --names gives {len(options.names)} names"
-        raise error_at_top(reason, "Give a name for each column; --columns picks among them.")
+        raise error_at_top(reason, "Give a name for each column, from Python as a list. --columns picks among them.")
 
     padded = count < len(top.cells) or padding > 0
     notices = dict(
