@@ -1,6 +1,7 @@
 """Conversions between Arrow and NumPy through their buffers, since `pa.array` and `to_numpy` import pandas."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -47,6 +48,12 @@ def strings(items: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(
         pa.string(), len(items), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     )
+
+
+@lru_cache(4096)
+def scalar(text: str) -> pa.Scalar:
+    """Arrow takes longer to convert a Python string than to join it to a few dozen values."""
+    return strings([text])[0]
 
 
 def from_numpy(values: NDArray[Any], type: pa.DataType | None = None) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, text_bytes
+from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, scalar, text_bytes
 from csv2wds.kernels.count import Limits, Tally, can_compile
 from csv2wds.kernels.summarize import Summary, summarize
 from csv2wds.types import ListType, column_type, column_types
@@ -163,8 +163,10 @@ def _kernel_writes_as_pyarrow() -> bool:
 
 def encode_json_lines(record_batch: pa.RecordBatch) -> pa.Array:
     """Return a string for each row: a JSON object and a newline."""
-    parts: list[pa.Array | str] = []
+    parts: list[pa.Array | pa.Scalar] = []
     for name, column in zip(record_batch.schema.names, record_batch.columns, strict=True):
         key = ("," if parts else "{") + json.dumps(name, ensure_ascii=False) + ":"
-        parts += [key, column_type(column.type).format_json(column).fill_null("null")]
-    return pc.binary_join_element_wise(*parts, "}\n", "")
+        parts += [scalar(key), column_type(column.type).format_json(column)]
+    return pc.binary_join_element_wise(
+        *parts, scalar("}\n"), scalar(""), null_handling="replace", null_replacement="null"
+    )

@@ -52,6 +52,9 @@ class Vocabulary:
     def look_up(self, offsets: NDArray[np.int32], data: memoryview, out: NDArray[np.int64]) -> None:
         """Write each value's number among the words, counted from 1, or 0 if it is not among them."""
 
+def join_members(blank: bytes, names: Sequence[str], contents: Sequence[bytes | memoryview], /) -> bytes:
+    """Return these members of a tar. Their headers have the other fields of `blank`."""
+
 def find_members(block: memoryview, /) -> tuple[int, dict[str, NDArray[np.int32]]] | None:
     """The fields of `shards.samples.BlockMembers`, or None if it declines the block."""
 

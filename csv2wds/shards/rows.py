@@ -44,8 +44,8 @@ def encode_rows(table: pa.Table, schema: pa.Schema, members: Mapping[str, str], 
         if (kind := column_type(schema.field(name).type)) is not BYTES:
             values = rows.column(name)
             text = kind.format(kind.as_number(values) if kind.family == "bool" else values)
-            columns.append(([extension] * len(rows), text.cast(pa.binary()).to_pylist()))
-    columns.append(([JSON] * len(rows), encode_json_lines(rows).cast(pa.binary()).to_pylist()))
+            columns.append(([extension] * len(rows), text.view(pa.binary()).to_pylist()))
+    columns.append(([JSON] * len(rows), encode_json_lines(rows).view(pa.binary()).to_pylist()))
     return tar.members(prefix, first_key, columns)
 
 

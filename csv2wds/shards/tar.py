@@ -4,7 +4,9 @@ import struct
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
+from csv2wds import kernels
 from csv2wds.kernels.encode import RECORD as RECORD
 
 END = bytes(2 * RECORD)  # The marker that ends a tar.
@@ -33,7 +35,11 @@ class BadTar(ValueError):
 
 def header(prefix: str, key: int, extension: str, size: int) -> bytes:
     """Return the header of a member with no owner and no time."""
-    name, digits = f"{prefix}{key:012d}.{extension}".encode(), b"%011o" % size
+    return _header(f"{prefix}{key:012d}.{extension}".encode(), size)
+
+
+def _header(name: bytes, size: int) -> bytes:
+    digits = b"%011o" % size
     checksum = _FIXED_SUM + _sum(name + digits)
     return b"%b%b%b%b%06o%b" % (name.ljust(100, b"\0"), _MODE_AND_OWNER, digits, _TIME, checksum, _AFTER_CHECKSUM)
 
@@ -42,12 +48,18 @@ def members(
     prefix: str, first_key: int, columns: Sequence[tuple[Sequence[str | None], Sequence[bytes | memoryview | None]]]
 ) -> bytes:
     """Return samples with consecutive keys. A column has the extension and content of a member of each, or None."""
-    parts = []
+    names, contents = [], []
     for key, sample in enumerate(zip(*(zip(*column, strict=True) for column in columns), strict=True), first_key):
+        start = f"{prefix}{key:012d}."
         for extension, content in sample:
             if extension is not None and content is not None:
-                parts += [header(prefix, key, extension, len(content)), content, END[: -len(content) % RECORD]]
-    return b"".join(parts)
+                names.append(start + extension)
+                contents.append(content)
+    if kernels.COMPILED:
+        return kernels.native.join_members(_BLANK, names, contents)
+    pairs = zip(names, contents, strict=True)
+    parts = ((_header(name.encode(), len(each)), each, END[: -len(each) % RECORD]) for name, each in pairs)
+    return b"".join(chain.from_iterable(parts))
 
 
 def padded(offset: int) -> int:

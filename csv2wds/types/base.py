@@ -66,11 +66,14 @@ class ColumnType(ABC):
         text = self.format(values)
         if self.is_numeric:
             return text
-        text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
-        if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f]")).as_py():
+        letters = np.frombuffer(arrays.text_data(text), np.uint8)[slice(*arrays.text_offsets(text)[[0, -1]])]
+        for sign in '\\"':
+            if ord(sign) in letters:
+                text = pc.replace_substring(text, sign, "\\" + sign)
+        if letters.min(initial=32) < 32:
             for control in map(chr, range(32)):
                 text = pc.replace_substring(text, control, json.dumps(control)[1:-1])
-        return pc.binary_join_element_wise('"', text, '"', "")
+        return pc.binary_join_element_wise(arrays.scalar('"'), text, arrays.scalar('"'), arrays.scalar(""))
 
     @property
     def json_type(self) -> pa.DataType:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from csv2wds import kernels
+from csv2wds.shards import tar
 from csv2wds.shards.samples import BlockMembers
 from tests.files.support import members_of, write_tar
 
@@ -27,3 +28,11 @@ def test_both_paths_agree_on_sound_and_on_damaged_blocks(tmp_path, monkeypatch, 
             np.testing.assert_equal(found, tuple(BlockMembers.of(memoryview(block))))
         taken.append(bool(found))
     assert taken[0] and 200 < sum(taken) < 1300
+
+
+def test_both_paths_write_the_same_members(monkeypatch):
+    contents = [b"", None, b"x", memoryview(bytes(range(256)) * 2), bytes(513)]
+    columns = [(["a.b" * 20, "jpg", None, "x", "y"], contents), (["json"] * 5, contents[::-1])]
+    compiled = tar.members("7-000001-", 98, columns)
+    monkeypatch.setattr(kernels, "COMPILED", False)
+    assert compiled == tar.members("7-000001-", 98, columns)

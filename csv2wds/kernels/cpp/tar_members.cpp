@@ -6,6 +6,7 @@ namespace csv2wds {
 namespace {
 
 constexpr size_t kRecord = 512, kNameBytes = 100, kSizeAt = 124, kSizeDigits = 11, kTypeAt = 156, kFolderAt = 345;
+constexpr size_t kChecksumAt = 148, kChecksumDigits = 6, kChecksumBytes = 8;
 constexpr size_t kMostExtensions = 64;
 constexpr size_t kNowhere = std::string_view::npos;
 
@@ -25,7 +26,23 @@ bool is_only_a_time(std::string_view records) {
     return records.starts_with(start);
 }
 
+void write_octal(uint64_t number, size_t digits, char* out) {
+    for (; digits--; number /= 8) out[digits] = static_cast<char>('0' + number % 8);
+}
+
 }  // namespace
+
+void write_tar_member(std::string_view blank, std::string_view name, std::string_view content, char* out) {
+    std::copy_n(blank.data(), kRecord, out);
+    std::copy(name.begin(), name.end(), out);
+    write_octal(content.size(), kSizeDigits, out + kSizeAt);
+    std::fill_n(out + kChecksumAt, kChecksumBytes, ' ');
+    uint64_t sum = 0;
+    for (size_t at = 0; at < kRecord; ++at) sum += static_cast<uint8_t>(out[at]);
+    write_octal(sum, kChecksumDigits, out + kChecksumAt);
+    out[kChecksumAt + kChecksumDigits] = '\0';
+    std::fill(std::copy(content.begin(), content.end(), out + kRecord), out + tar_member_size(content.size()), '\0');
+}
 
 std::optional<TarMembers> find_tar_members(std::string_view block) {
     if (block.size() > INT32_MAX) return {};

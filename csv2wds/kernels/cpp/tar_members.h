@@ -1,4 +1,4 @@
-// Finds the members of the samples in a run of plain tar entries. shards/samples.py does the same for every tar.
+// Writes and finds the members of plain tars. shards/tar.py and shards/samples.py do the same for every tar.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,12 @@
 #include <vector>
 
 namespace csv2wds {
+
+// Returns the bytes that a member takes, with its header and its padding.
+inline size_t tar_member_size(size_t content) { return 512 + (content + 511) / 512 * 512; }
+
+// Writes a member to `out`, with the other fields of the header `blank`. The name has 100 bytes at most.
+void write_tar_member(std::string_view blank, std::string_view name, std::string_view content, char* out);
 
 struct TarMembers {
     size_t samples = 0;

@@ -1,5 +1,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
@@ -10,6 +12,29 @@ namespace nb = nanobind;
 
 namespace csv2wds {
 namespace {
+
+nb::object join_members(nb::bytes blank, const std::vector<std::string>& names,
+                        const std::vector<Vector<const uint8_t>>& contents) {
+    check(blank.size() == 512 && names.size() == contents.size(), "the sizes of the members disagree");
+    size_t size = 0;
+    for (size_t i = 0; i < names.size(); ++i) {
+        check(names[i].size() <= 100 && contents[i].size() <= INT32_MAX, "a member does not fit its header");
+        size += tar_member_size(contents[i].size());
+    }
+    const nb::object joined = nb::steal(PyBytes_FromStringAndSize(nullptr, size));
+    if (!joined) throw nb::python_error();
+    const std::string_view header(blank.c_str(), blank.size());
+    char* out = PyBytes_AS_STRING(joined.ptr());
+    {
+        const nb::gil_scoped_release free;
+        for (size_t i = 0; i < names.size(); ++i) {
+            const std::string_view content(reinterpret_cast<const char*>(contents[i].data()), contents[i].size());
+            write_tar_member(header, names[i], content, out);
+            out += tar_member_size(content.size());
+        }
+    }
+    return joined;
+}
 
 // This keeps the GIL, since it takes less time than it would to get that back.
 nb::object find_members(Vector<const uint8_t> block) {
@@ -26,6 +51,9 @@ nb::object find_members(Vector<const uint8_t> block) {
 
 }  // namespace
 
-void bind_tar(nb::module_& module) { module.def("find_members", find_members); }
+void bind_tar(nb::module_& module) {
+    module.def("join_members", join_members);
+    module.def("find_members", find_members);
+}
 
 }  // namespace csv2wds
