@@ -32,7 +32,7 @@ _LEAST_UNIT_BYTES = 1024
 # A file's size is not known until it is opened. Small ones are then read at once, and others when there is room.
 _SMALL_FILE_BYTES = 1 << 20
 _BYTES_AHEAD = 64 << 20
-_TABLE_BYTES, _TABLE_ROWS = 2 << 20, 4096
+_TABLE_BYTES, _TABLE_ROWS = 8 << 20, 4096
 _LOCAL_THREADS, _LOCAL_FILES_IN_A_TASK, _REMOTE_THREADS = 8, 16, 32
 
 # For each column of files: its content, its size while it waits, what is wrong with it, or None for an empty cell.

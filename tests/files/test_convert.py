@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +14,7 @@ from csv2wds.conversion import packed_files
 from csv2wds.errors import UsageError
 from csv2wds.shards.commit import Destination
 from tests.files.support import assert_promises, content, read_tar, snapshot, write_files
-from tests.support.processes import command
+from tests.support.processes import command, python
 
 FILES = {"files": {"image": "path"}}
 
@@ -224,3 +225,15 @@ def test_wrong_flags_say_what_to_do(tmp_path, flags, message):
     arguments = ["convert", write_files(tmp_path, range(3)), "-o", tmp_path / "out", *flags.split()]
     usage = any(word in message for word in ("NAME", "once", "needs", "json", "extension"))
     assert message in command(*arguments, expect=1 + usage).stderr
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_at_any_step_is_finished_by_the_same_command(tmp_path):
+    csv, options = write_files(tmp_path, range(6)), {"shard_rows": 3, "members": {"cls": "label"}, **FILES}
+    convert(csv, tmp_path / "whole", **options)
+    job = json.dumps([str(csv), str(tmp_path / "killed-{}"), options, None, None])
+    killed = python("-m", "tests.faults.killer", job, env={"TMPDIR": str(tmp_path)}).stdout.split()
+    assert len(killed) > 10
+    for dest in killed[:-1]:  # The last had only its lock left to delete.
+        convert(csv, dest, **options)
+        assert snapshot(Path(dest)) == snapshot(tmp_path / "whole")

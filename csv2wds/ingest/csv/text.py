@@ -30,7 +30,11 @@ _BINARY_FORMATS = (
     (rb"ARROW1\0", "an Arrow file", "Save it as CSV or Parquet."),
     (rb"SQLite format 3\0", "an SQLite database", "Export its table as CSV."),
     (rb"%PDF-\d", "a PDF document", "Find the data as CSV."),
-    (rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|(?s:.{257})ustar[\0 ]", "a tar, 7z, RAR or LZ4 archive", "Unpack it."),
+    (
+        rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18|(?s:.{257})ustar[\0 ]",
+        "a tar, 7z, RAR or LZ4 archive",
+        "Unpack it. For WebDataset tars, run `csv2wds index`.",
+    ),
 )
 _TEXT_FORMATS = (
     (rb"(?i:\s*<(?:!--|!doctype html|html[\s>]|head>|body[\s>]|table[\s>]))", "an HTML page", "Check the download."),
