@@ -11,11 +11,13 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import csv2wds
 from csv2wds.dataset.verify import verify
+from csv2wds.shards.reader import Traffic
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.storage import open_store
 from csv2wds.wds.tars import tar_tables
@@ -186,7 +188,8 @@ def foreign_tar(rows=30, **format):
 
 def bare_ids(folder, data):
     (folder / "a.tar").write_bytes(data)
-    return [row for table in tar_tables(open_store(str(folder)), "a.tar") for row in table["id"].to_pylist()]
+    tables = tar_tables(open_store(str(folder)), "a.tar", pa.schema([("id", pa.int64())]), ["id"], Traffic())
+    return [row for table in tables for row in table["id"].to_pylist()]
 
 
 @pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
