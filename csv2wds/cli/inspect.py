@@ -32,7 +32,7 @@ def _open(url: str, where: Sequence[str]) -> "View":
 
     view = Rows.of(StoredDataset.open(url))
     if where:
-        view = Rows([filtered(view.parts[0], where, "--where")])
+        view = filtered(view, where, "--where")
         view.require_samples()
     return view
 

@@ -156,7 +156,6 @@ class Classes:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Balanced(Subset):
     quotas: np.typing.NDArray[np.int32]  # by block and class
-    seed: int
     draw: Callable[[int, Ints, int], Ints]  # `Classes._choose`, for this part
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -10,24 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds.dataset.brace_pattern import brace_pattern
-from csv2wds.dataset.display import html_table
+from csv2wds.dataset.display import notebook_html
 from csv2wds.dataset.keys import Key, key_columns
 from csv2wds.dataset.narrowing import filtered, fold_side, sampled
 from csv2wds.dataset.spans import Groups, Windows
 from csv2wds.dataset.statistics import ColumnStats, ViewStatistics
-from csv2wds.dataset.subsets import Subset
 from csv2wds.dataset.views import Rows, View
-from csv2wds.errors import Error, UsageError, counted, whole_number
+from csv2wds.errors import UsageError, whole_number
 from csv2wds.shards.stored import StoredDataset
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_SHOWN_ROWS, _SHOWN_COLUMNS = 5, 30  # in a notebook
-
-
-class NoSuchRow(Error, IndexError):
-    """A row number is outside the dataset."""
 
 
 class Dataset:
@@ -127,7 +120,7 @@ class Dataset:
         """
         if not conditions:
             raise UsageError("filter needs a condition, such as 'month <= 10'.")
-        return self._narrowed("filter", lambda part: filtered(part, conditions, "filter"))
+        return wrap(filtered(self._rows("filter"), conditions, "filter"))
 
     def sample(self, fraction: float, *, seed: int = 0, by: Key | None = None) -> "Dataset":
         """Return a view of a random share of the rows, in their stored order.
@@ -145,7 +138,7 @@ class Dataset:
             >>> abs(len(flights.sample(0.01)) - len(flights) / 100) < 1
             True
         """
-        return self._narrowed("sample", lambda part: sampled(part, fraction, seed, by))
+        return wrap(sampled(self._rows("sample"), fraction, seed, by))
 
     def fold(self, index: int, *, of: int, by: Key | None = None, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Divide the rows into random folds, and hold one out. Over all values of `index`, each row is held out once.
@@ -164,10 +157,8 @@ class Dataset:
             >>> set(train.stats["tailnum"].values) & set(val.stats["tailnum"].values)
             set()
         """
-        return (
-            self._narrowed("fold", lambda part: fold_side(part, index, of, by, seed, held_out=False)),
-            self._narrowed("fold", lambda part: fold_side(part, index, of, by, seed, held_out=True)),
-        )
+        train, val = (wrap(fold_side(self._rows("fold"), index, of, by, seed, held_out=side)) for side in (False, True))
+        return train, val
 
     def windows(self, length: int, *, stride: int = 1, by: Key | None = None) -> "Dataset":
         """Return a view whose samples are consecutive rows. A loader's entries are then `[batch, length, ...]`.
@@ -218,11 +209,7 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         """Show the size, the types and the first rows in a notebook. That reads the start of the dataset."""
-        names = self.schema.names
-        caption = f"{self._view.name}: {counted(len(self), 'row')}, {counted(len(names), 'column')}"
-        if len(names) > _SHOWN_COLUMNS:
-            caption += f". These are the first {_SHOWN_COLUMNS}: choose others with head(columns=[...])."
-        return html_table(self.take(range(min(_SHOWN_ROWS, len(self))), names[:_SHOWN_COLUMNS]), caption)
+        return notebook_html(self._view)
 
     @overload
     def __getitem__(self, row: SupportsIndex) -> dict[str, Any]: ...
@@ -306,16 +293,7 @@ class Dataset:
             (3, 19)
         """
         names = self.schema.names if columns is None else list(dict.fromkeys(stored(self).column_names(columns)))
-        rows = np.asarray(indices)
-        if not rows.size:
-            return self.schema.empty_table().select(names)
-        if rows.ndim != 1 or rows.dtype.kind not in "iu":
-            raise UsageError("take() needs a flat list of row numbers.")
-        if len(outside := rows[(rows < -len(self)) | (rows >= len(self))]):
-            raise NoSuchRow(
-                f"There is no row {outside[0]:,}: {self._view.name} has {len(self):,} rows, numbered from 0."
-            )
-        return self._view.take(rows.astype(np.int64) % len(self), names)
+        return self._view.take(np.asarray(indices), names)
 
     def to_arrow(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Read all rows into memory as an Arrow table.
@@ -358,9 +336,6 @@ class Dataset:
         if self._view is not self._view.rows:
             raise UsageError(f"{method}() cannot follow {self._view.call[1:]}, which must come last. Call it before.")
         return self._view.rows
-
-    def _narrowed(self, method: str, narrow: Callable[[Subset], Subset]) -> "Dataset":
-        return wrap(Rows(list(map(narrow, self._rows(method).parts))))
 
 
 def view_of(dataset: Dataset) -> View:

@@ -2,12 +2,15 @@
 
 import html
 
+import numpy as np
 import pyarrow as pa
 
-from csv2wds.errors import escape
-from csv2wds.types import column_types
+from csv2wds.dataset.views import View
+from csv2wds.errors import counted, escape, format_names
+from csv2wds.types import column_types, storable_type
 
 CELL_CHARACTERS = 60
+_SHOWN_ROWS, _SHOWN_COLUMNS = 5, 30  # in a notebook
 
 
 def text_columns(table: pa.Table) -> list[list[str]]:
@@ -17,6 +20,19 @@ def text_columns(table: pa.Table) -> list[list[str]]:
         cells = kind.show(column.combine_chunks()).to_pylist()
         columns.append([escape(cell or "", CELL_CHARACTERS) for cell in (name, *cells)])
     return columns
+
+
+def notebook_html(view: View) -> str:
+    names = view.schema.names
+    caption = f"{view.name}: {counted(len(view), 'row')}, {counted(len(names), 'column')}"
+    if len(names) > _SHOWN_COLUMNS:
+        caption += f". These are the first {_SHOWN_COLUMNS}: choose others with head(columns=[...])."
+    if nested := [field.name for field in view.schema if not storable_type(field.type)]:
+        caption += f". Lists of lists are not shown: {format_names(nested)}."
+    shown = [name for name in names[:_SHOWN_COLUMNS] if name not in nested]
+    if not shown:
+        return f"<p>{html.escape(escape(caption))}</p>"
+    return html_table(view.take(np.arange(min(_SHOWN_ROWS, len(view))), shown), caption)
 
 
 def html_table(table: pa.Table, caption: str) -> str:

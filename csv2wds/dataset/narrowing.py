@@ -1,10 +1,11 @@
-"""`filter`, `sample` and `fold`: from the user's arguments, checked, to a subset."""
+"""`filter`, `sample` and `fold`: from the user's arguments, checked, to a subset of each dataset."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from csv2wds.arrays import Mask
 from csv2wds.dataset.conditions import Condition, Predicate
 from csv2wds.dataset.keys import Key, describe_key, hash_keys, key_columns
 from csv2wds.dataset.subsets import Drawn, Matching, Subset
+from csv2wds.dataset.views import Rows
 from csv2wds.errors import UsageError, python_literal, whole_number
 from csv2wds.hashing import derive
 
@@ -22,44 +24,51 @@ _MOST_FOLDS = 1 << 30
 _FINEST_SHARE = 1 << 40
 
 
-def filtered(subset: Subset, texts: Sequence[str], argument: str) -> Subset:
+def filtered(rows: Rows, texts: Sequence[str], argument: str) -> Rows:
     conditions = [Condition.parse(text, argument) for text in texts]
-    test = _AllOf([Predicate(each, subset.stored.manifest.schema, argument) for each in conditions])
+    test = _AllOf([Predicate(each, rows.schema, argument) for each in conditions])
     call = f"filter({', '.join(python_literal(str(each)) for each in conditions)})"
     columns = list(dict.fromkeys(each.column for each in conditions))
     complete = frozenset(each.column for each in conditions if each.comparison != "is missing")
-    return subset.narrowed(Matching, call, complete=complete, test=test, columns=columns, question=call)
+    return _narrowed(rows, Matching, call, complete=complete, test=test, columns=columns, question=call)
 
 
-def sampled(subset: Subset, fraction: float, seed: int, by: Key | None) -> Subset:
+def sampled(rows: Rows, fraction: float, seed: int, by: Key | None) -> Rows:
     if isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < fraction <= 1:
         raise UsageError(f"sample: fraction must be above 0 and at most 1, as 0.01 is, not {fraction!r}.")
     fraction, seed = float(fraction), whole_number("sample: seed", seed, 0)
-    columns = key_columns(subset.stored, by, "sample: by")
-    call, own_seed = f"sample({fraction!r}{describe_key(columns)}, seed={seed})", _own_seed(subset, "sample", seed)
+    columns = key_columns(rows.first, by, "sample: by")
+    call, seed = f"sample({fraction!r}{describe_key(columns)}, seed={seed})", _own_seed(rows, "sample", seed)
     if columns:
-        test = _KeyBetween(own_seed, 0, fraction)
-        return subset.narrowed(Matching, call, test=test, columns=columns, question=ascii((columns, test)))
+        test = _KeyBetween(seed, 0, fraction)
+        return _narrowed(rows, Matching, call, seed=seed, test=test, columns=columns, question=ascii((columns, test)))
     share = Fraction(fraction).limit_denominator(_FINEST_SHARE)
-    return subset.narrowed(Drawn, call, seed=own_seed, period=share.denominator, step=share.numerator)
+    return _narrowed(rows, Drawn, call, seed=seed, period=share.denominator, step=share.numerator)
 
 
-def fold_side(subset: Subset, index: int, of: int, by: Key | None, seed: int, *, held_out: bool) -> Subset:
+def fold_side(rows: Rows, index: int, of: int, by: Key | None, seed: int, *, held_out: bool) -> Rows:
     index, of = whole_number("fold: index", index, 0), whole_number("fold: of", of, 2)
     if index >= of or of > _MOST_FOLDS:
         raise UsageError(f"fold: index must be from 0 to below of, which is at most 2**30, not {index} of {of}.")
-    seed, columns = whole_number("fold: seed", seed, 0), key_columns(subset.stored, by, "fold: by")
+    seed, columns = whole_number("fold: seed", seed, 0), key_columns(rows.first, by, "fold: by")
     call = f"fold({index}, of={of}{describe_key(columns)}, seed={seed})[{int(held_out)}]"
-    own_seed, side = _own_seed(subset, "fold", seed), {"held_out": held_out, "inverted": not held_out}
+    side = {"seed": _own_seed(rows, "fold", seed), "held_out": held_out, "inverted": not held_out}
     if columns:
-        test = _KeyBetween(own_seed, index / of, (index + 1) / of)
-        return subset.narrowed(Matching, call, test=test, columns=columns, question=ascii((columns, test)), **side)
-    return subset.narrowed(Drawn, call, seed=own_seed, period=of, first=index, **side)
+        test = _KeyBetween(side["seed"], index / of, (index + 1) / of)
+        return _narrowed(rows, Matching, call, test=test, columns=columns, question=ascii((columns, test)), **side)
+    return _narrowed(rows, Drawn, call, period=of, first=index, **side)
 
 
-def _own_seed(subset: Subset, method: str, seed: int) -> int:
-    """A fold of a fold must not draw the same keys again, or one of its sides would be empty."""
-    return derive(method, seed, sum(each.call.startswith(method) for each in subset.chain))
+def _narrowed(rows: Rows, kind: type[Subset], call: str, **others: Any) -> Rows:
+    return Rows([part.narrowed(kind, call, **others) for part in rows.parts])
+
+
+def _own_seed(rows: Rows, method: str, seed: int) -> int:
+    """A fold of a fold must not draw the same keys again, or one of its sides would be empty.
+
+    All parts of a join get the same seed, so that a key has one fold in all of them.
+    """
+    return derive(method, seed, max(sum(each.call.startswith(method) for each in part.chain) for part in rows.parts))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ class Subset:
     stored: StoredDataset
     cache_dir: str | None = None
     parent: "Subset | None" = None
-    call: str = ""  # that narrowed the parent, such as `sample(0.1, seed=0)`. It must tell it from all other subsets.
+    call: str = ""  # that narrowed the parent, such as `sample(0.1, seed=0)`. With `seed`, it identifies the subset.
+    seed: int = 0  # of any draw
     held_out: bool = False  # It is the validation side of a fold.
     complete: frozenset[str] = frozenset()  # columns in which the call leaves no missing value
 
@@ -63,7 +64,7 @@ class Subset:
     @cached_property
     def key(self) -> str:
         """Identifies these rows and their values, wherever they are stored."""
-        return digest(self.parent.key, self.call) if self.parent else self.stored.manifest.fingerprint
+        return digest(self.parent.key, self.call, self.seed) if self.parent else self.stored.manifest.fingerprint
 
     @cached_property
     def with_missing(self) -> frozenset[str]:
@@ -152,7 +153,6 @@ class Drawn(Subset):
     fold number `first` gets as many of each block as land on its place. Which rows those are is left to chance.
     """
 
-    seed: int
     period: int
     step: int = 1
     first: int = 0

@@ -14,12 +14,13 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints, edges_of
 from csv2wds.dataset.scan_cache import digest
 from csv2wds.dataset.subsets import FirstBlocks, Subset
-from csv2wds.errors import Error, escape, format_names
+from csv2wds.errors import Error, UsageError, escape, format_names
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.types import column_type
 
@@ -29,6 +30,10 @@ T = TypeVar("T")
 Wanted = tuple[int, Ints | None]
 
 _MOST_DESCRIBED = 300  # characters. A condition may list thousands of values.
+
+
+class NoSuchRow(Error, IndexError):
+    """A row number is outside the dataset."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +86,7 @@ class View(ABC):
         """The calls that made this view. It names no URL, since a state holds it."""
         parts = [part.description for part in self.rows.parts]
         joined = parts[0] if len(parts) == 1 else f"[{', '.join(f'dataset{each}' for each in parts)}]"
-        text = (joined + self.call).removeprefix(".")
-        return text if len(text) <= _MOST_DESCRIBED else f"{text[:_MOST_DESCRIBED]}... ({digest(text)[:12]})"
+        return _shortened((joined + self.call).removeprefix("."))
 
     @cached_property
     def key(self) -> str:
@@ -92,8 +96,8 @@ class View(ABC):
     @property
     def name(self) -> str:
         """For messages, and for the manifest of a dataset that is made from it."""
-        parts = [part.stored.store.url + part.description for part in self.rows.parts]
-        return (parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]") + self.call
+        parts = [part.stored.store.url + _shortened(part.description) for part in self.rows.parts]
+        return (parts[0] if len(parts) == 1 else f"[{_shortened(', '.join(parts))}]") + self.call
 
     def with_cache(self, cache_dir: str) -> Self:
         return self.over(Rows([part.with_cache(cache_dir) for part in self.rows.parts]))
@@ -111,8 +115,15 @@ class View(ABC):
         wanted = [(block, None) for block in np.flatnonzero(self.counts).tolist()]
         return self.read(wanted, self.schema.names if columns is None else columns)
 
-    def take(self, samples: Ints, columns: Sequence[str]) -> pa.Table:
-        """Read samples by number, in any order. Each block that is needed is read once."""
+    def take(self, samples: NDArray[Any], columns: Sequence[str]) -> pa.Table:
+        """Read samples by the numbers that a user gave, in any order. Each block that is needed is read once."""
+        if not samples.size:
+            return self.schema.empty_table().select(columns)
+        if samples.ndim != 1 or samples.dtype.kind not in "iu":
+            raise UsageError("take() needs a flat list of row numbers.")
+        if len(outside := samples[(samples < -len(self)) | (samples >= len(self))]):
+            raise NoSuchRow(f"There is no row {outside[0]:,}: {self.name} has {len(self):,} rows, numbered from 0.")
+        samples = samples.astype(np.int64) % len(self)
         order = np.argsort(samples, kind="stable")
         samples = samples[order]
         blocks, firsts = np.unique(np.searchsorted(self.edges, samples, "right") - 1, return_index=True)
@@ -249,3 +260,7 @@ class Rows(View):
             part, own = self.parts[number], [block for _, block in places]
             for rows, block in zip(part.stored.batches(own, columns), own, strict=True):
                 yield part.keep(block, rows)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MOST_DESCRIBED else f"{text[:_MOST_DESCRIBED]}... ({digest(text)[:12]})"

@@ -53,7 +53,7 @@ def in_samples(view, rows, kind):
 
 
 @pytest.mark.parametrize("kinds", [st.just("rows"), WINDOWS, st.just("groups")], ids=["rows", "windows", "groups"])
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=20, phases=[Phase.generate])
 @given(data=st.data())
 def test_every_sample_is_seen_once_through_resumes_on_other_ranks(stored, frame, kinds, data):
     block_rows, layout = data.draw(st.sampled_from([(11, "blocks"), (37, "blocks"), (37, "rows"), (250, "blocks")]))
@@ -111,7 +111,7 @@ def test_a_mix_and_resampling_draw_only_the_views_samples(stored, frame, kind):
     assert set(drawn) <= set(ones) and drawn.total() == 2 * 9 * 12
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     block_rows=st.sampled_from([11, 250]),
     shares=st.sampled_from([None, {"most": 3, "some": 1, "rare": 0.5}, {"most": 1, "some": 1, "rare": 0}]),

@@ -98,6 +98,8 @@ def test_a_key_stays_in_one_fold_of_any_dataset_and_folds_nest(stored, frame):
     users = [set(frame.user[ids(stored().fold(index, of=3, by="user")[1])]) for index in range(3)]
     assert sum(map(len, users)) == len(set().union(*users)) == frame.user.nunique()
     assert set(stored(11, start=321).fold(1, of=3, by="user")[1].to_pandas().user) == users[1] & set(frame.user[321:])
+    twice = Dataset([stored(), *stored().fold(0, of=2)]).fold(0, of=2, by="user")[1]
+    assert set(np.unique(ids(twice), return_counts=True)[1]) == {2}
     assert all(map(len, stored().fold(0, of=2, by="name")[0].fold(0, of=2, by="name")))
 
 

@@ -61,6 +61,7 @@ def test_lists_and_vectors_get_a_window_axis_and_a_ragged_keeps_a_list_for_each_
     assert batch["v"].tolist() == rows["v"][firsts + np.arange(3)].tolist()
     assert batch["padded"].tolist() == rows["padded"][firsts[:, 0] + 1].tolist()
     assert batch["tags"].tolist() == [rows["tags"].tolist()[row] for row in (firsts + np.arange(2)).ravel()]
+    assert "not shown: &#x27;vector" in data.windows(3)._repr_html_()
     with pytest.raises(Error, match="lists of lists"):
         csv2wds.convert(data.windows(3), tmp_path / "copy")
 
