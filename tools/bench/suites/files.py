@@ -18,7 +18,7 @@ from tools.bench.processes import Process
 from tools.bench.races import Bench, Figures, announce, blaming, summary
 from tools.bench.rows import Keys, check
 
-_COUNT, _SIZE = 5000, 100_000
+_COUNT, _SIZE = 4000, 100_000
 _LARGE_COUNT, _LARGE_SIZE, _LARGE_BATCH = 16, 50_000_000, 2
 
 LOAD, CONVERT, INDEX = (Contender("csv2wds", "our_files", entry) for entry in ("load", "convert", "index"))
@@ -85,16 +85,19 @@ def _race_jobs(bench: Bench, title: str, sources: Mapping[Contender, object], ou
 
 
 def _race_loads(bench: Bench, store: str, copies: Mapping[Contender, Path], keys: Keys) -> Figures:
-    """Each peer runs both in one process and with a worker for each core."""
+    """Each peer tries an epoch in one process and one with a worker for each core, and races in the faster way."""
     with ExitStack() as stack:
         processes, verdicts = {}, {}
-        for loader, folder in copies.items():
-            for workers in () if store not in loader.stores else (0,) if loader == LOAD else (0, cores()):
+        for loader in (each for each in copies if store in each.stores):
+            tried = {}
+            for workers in (0,) if loader == LOAD else (0, cores()):
                 name = f"{loader.name}, {workers} workers" if workers else loader.name
-                processes[name] = stack.enter_context(bench.fork(loader))
-                processes[name].start(trials.epochs, loader, _reading(bench, folder, store, workers))
+                process = stack.enter_context(bench.fork(loader))
+                process.start(trials.epochs, loader, _reading(bench, copies[loader], store, workers))
                 with blaming(name):
-                    verdicts[name] = check(processes[name].next(), keys, exact=loader.exact)
+                    verdicts[name] = check(process.next(), keys, exact=loader.exact)
+                    tried[process.next().seconds] = name, process
+            processes.update([tried[min(tried)]])
         figures = _laps(bench, f"Load files from {store}", processes, warm_up=store == "disk")
     return {name: each | asdict(verdicts[name]) for name, each in figures.items()}
 
