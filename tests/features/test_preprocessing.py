@@ -172,7 +172,7 @@ def test_a_damaged_scan_is_done_again_and_an_append_gets_its_own(tmp_path, monke
 
 
 def test_long_distinct_texts_are_not_stored_twice(tmp_path):
-    texts = [f"{number} {'word ' * 30}" for number in range(1000)]
+    texts = [f"{number} {'word ' * 120}" for number in range(1000)]
     data = csv2wds.convert(pa.table({"text": texts, "repeated": texts[:500] * 2}), tmp_path)
     assert (data.stats["text"].values, data.stats["repeated"].distinct) == (None, 500)
     assert loaded(data, Categorical("text"))[1].cardinalities("x") == [1001]

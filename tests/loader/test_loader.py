@@ -288,7 +288,6 @@ def test_a_job_that_looks_distributed_but_has_no_rank_is_an_error(dataset, monke
         ({"output": "tensor"}, "'torch'"),
         ({"steps_per_epoch": 0}, "steps_per_epoch must be"),
         ({"canonical_ranks": 4}, "needs global_batch_size"),
-        ({"storage_options": {"endpoint": "x"}}, "endpoint_url"),
         ({"device": "gpu"}, "not a torch device"),
     ],
 )

@@ -1,6 +1,7 @@
 import io
 import json
 import tarfile
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -101,6 +102,23 @@ def test_a_row_that_cannot_fit_a_shard_is_an_error(tmp_path):
 def test_blocks_have_fewer_rows_where_rows_are_big(tmp_path):
     csv2wds.convert(pa.table({"text": ["x" * 100_000] * 50 + ["y"] * 5}), tmp_path)
     assert pq.read_table(next(tmp_path.glob("index-*")))["rows"].to_pylist() == [10, 10, 10, 10, 15]
+
+
+@pytest.mark.parametrize("order", [{}, {"shuffle": True}])
+def test_the_bytes_are_the_same_when_reading_and_writing_have_threads_of_their_own(tmp_path, order):
+    numbered(120_000).to_csv(source := tmp_path / "rows.csv", index=False)
+    for threads in (1, 8):
+        csv2wds.convert(source, tmp_path / str(threads), threads=threads, shard_size="500kB", **order)
+    first, second = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "18")
+    assert first == second
+
+
+def test_an_error_on_the_reading_thread_reaches_the_caller_and_leaves_no_thread(tmp_path):
+    (source := tmp_path / "rows.csv").write_text("a,b\n" + "1,2\n" * 2_000_000 + "1,2,3\n")
+    before = set(threading.enumerate())
+    with pytest.raises(Error, match=r"line 2,?000,?002"):
+        csv2wds.convert(source, tmp_path / "out", threads=8)
+    assert set(threading.enumerate()) <= before
 
 
 def test_the_bytes_do_not_depend_on_threads_or_on_how_the_rows_arrive(tmp_path):

@@ -37,7 +37,7 @@ def main() -> None:
             began = time.monotonic()
             figures = importlib.import_module(f"tools.bench.suites.{suite}").run(bench)
             results[suite] = results.get(suite, {}) | figures
-            results["setting"] = {"machine": machine(), "versions": versions()}
+            results.setdefault("settings", {})[suite] = {"machine": machine(), "versions": versions()}
             path.write_text(json.dumps(results, indent=1))
             print(f"== {suite} took {time.monotonic() - began:.0f} s", flush=True)
     print_targets({suite: results[suite] for suite in suites} or results)

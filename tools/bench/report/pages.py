@@ -13,7 +13,12 @@ _SECTION = re.compile(r"(<!-- bench: ([\w ]+) -->\n).*?(<!-- /bench -->)", re.DO
 
 
 def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
-    """A section whose suites have no figures here stays as it is."""
+    """A section whose suites have no figures here stays as it is.
+
+    The page's setting is that of `load`. A section that was measured on another machine names it.
+    """
+    settings = results.get("settings", {})
+    usual = settings.get("load", {}).get("machine")
 
     def chart(load: Figures, convert: Figures) -> str | None:
         from tools.bench.report.chart import draw  # Nothing else needs matplotlib.
@@ -28,7 +33,7 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
 
     sections = {
         "chart": (chart, "load", "convert"),
-        "setting": (tables.setting, "setting"),
+        "setting": (lambda _: tables.setting(settings["load"]), "load"),
         "targets": targets("load", "convert", "options", "kernels"),
         "kernels": (tables.kernels, "kernels"),
         "load": (tables.load, "load"),
@@ -38,7 +43,6 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
         "lists": targets("lists"),
         "views": targets("views"),
         "files": targets("files"),
-        "cores": targets("cores"),
         "soak": targets("soak"),
         "scale": (tables.scale, "scale"),
         "scale targets": targets("scale"),
@@ -50,7 +54,11 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
     def rewrite(section: re.Match[str]) -> str:
         write, *suites = sections[section[2]]
         text = all(suite in results for suite in suites) and write(*(results[suite] for suite in suites))
-        return f"{section[1]}\n{text}\n\n{section[3]}" if text else section[0]
+        if not text:
+            return section[0]
+        if others := sorted({settings[suite]["machine"] for suite in suites} - {usual}):
+            text += f"\n\nMeasured on {' and on '.join(others)}."
+        return f"{section[1]}\n{text}\n\n{section[3]}"
 
     for page in (docs / "benchmarks.md", docs / "scale.md"):
         page.write_text(_SECTION.sub(rewrite, page.read_text()))

@@ -17,7 +17,7 @@ _SIZES = {
 
 def setting(figures: Figures) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in figures["versions"].items())
-    return f"Measured on {figures['machine']}, under Linux. Versions: {versions}."
+    return f"Measured under Linux, on {figures['machine']} unless a table says otherwise. Versions: {versions}."
 
 
 def load(figures: Figures) -> str:
