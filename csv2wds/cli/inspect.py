@@ -111,6 +111,7 @@ def verify(url: str, quiet: bool) -> None:
     """Check every shard, block and count, and list all that is wrong."""
     from csv2wds.cli.reports import contents
     from csv2wds.dataset.verify import verify as find_faults
+    from csv2wds.shards.options import TARS
     from csv2wds.shards.stored import StoredDataset
 
     stored = StoredDataset.open(url)
@@ -120,8 +121,9 @@ def verify(url: str, quiet: bool) -> None:
     for fault in faults:
         click.echo(escape(fault))
     if faults:
+        again = "run `csv2wds index --overwrite`" if stored.manifest.layout == TARS else "convert again"
         click.echo(
-            f"error: {stored.store.url} has {counted(len(faults), 'fault')}. Restore these files, or convert again.",
+            f"error: {stored.store.url} has {counted(len(faults), 'fault')}. Restore these files, or {again}.",
             err=True,
         )
         sys.exit(1)

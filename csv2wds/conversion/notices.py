@@ -1,12 +1,11 @@
 """Says when a filter or a split did what was asked, but hardly what was meant."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from csv2wds.conversion.options import Recipe
 from csv2wds.conversion.routing import Observed
-from csv2wds.dataset.conditions import Condition
+from csv2wds.dataset.conditions import Condition, absence_notice
 from csv2wds.errors import counted, format_names, shell_word
 
 # A share is far from the one asked for if it is off by this factor, or by this part of all rows.
@@ -17,22 +16,7 @@ def condition_notices(observed: Observed) -> Iterator[str]:
     """Describe each condition whose text no row has."""
     for condition, keys in groupby(observed.unmatched, key=lambda key: key[0]):
         texts = [text for _, text in keys]
-        examples = observed.unmatched[condition, texts[0]]
-        column, value = format_names([condition.column]), format_names(texts)
-        notice = f"{_flag(condition)}: no row that was read has {value} in column {column}."
-        parts = [part.strip(" '\"") for part in re.split("[,|]", condition.value.strip("()[]"))]
-        if not condition.value:
-            meant = Condition(condition.column, "is not missing" if condition.comparison == "!=" else "is missing")
-            notice += f" An empty cell is a missing value, for which you can pass {_flag(meant)} instead."
-        elif condition.choices or len(parts) < 2:
-            notice += " Check the spelling and the case."
-        elif condition.comparison == "!=":
-            flag = _flag(Condition.among(condition.column, "not in", parts))
-            notice += f" A comparison takes one value. To leave out each of them, pass {flag} instead."
-        else:
-            flag = _flag(Condition.among(condition.column, "in", parts))
-            notice += f" A comparison takes one value. To keep several, pass {flag} instead."
-        yield f"{notice} Its values include {format_names(examples)}." if examples else notice
+        yield absence_notice(condition, texts, observed.unmatched[condition, texts[0]], _flag)
 
 
 def _flag(condition: Condition) -> str:

@@ -16,7 +16,7 @@ from csv2wds.arrays import Ints
 from csv2wds.dataset.scan_cache import BlockNotes, Note, cached
 from csv2wds.dataset.subsets import Subset, share_of_each
 from csv2wds.dataset.views import Rows, View
-from csv2wds.errors import Error, UsageError, counted, escape, format_names, python_literal
+from csv2wds.errors import Error, UsageError, counted, escape, format_names, python_literal, warn
 from csv2wds.hashing import derive
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.samples import Vocabulary
@@ -26,6 +26,7 @@ from csv2wds.types import column_type
 BalanceArgument = str | tuple[str, Mapping[Any, float]]
 
 MOST_CLASSES = 4096  # Each block has a count for each.
+_FAR_RARER = 100  # than the median class
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,13 @@ class Classes:
             raise Error(f"{self._subject} also has {_listed(unnamed)}. Give each a share, or 0 to leave it out.")
         if self._balance.shares is None and len(present) < 2:
             raise Error(f"{self._subject} has no row of any class but {_listed(present)}. Check any filter.")
+        rarest, usual = min(present, key=sizes.__getitem__), np.median([sizes[name] for name in present])
+        if self._balance.shares is None and len(present) > 2 and sizes[rarest] * _FAR_RARER < usual:
+            warn(
+                f"{self._subject} has only {counted(sizes[rarest], 'row')} of class {_listed([rarest])}, so a pass "
+                f"takes just {sizes[rarest] * len(present):,} of {len(self._rows):,} rows. Filter out the rarest "
+                "classes, or give shares."
+            )
         exact = {name: Fraction(repr(share)) for name, share in shares.items() if share}
         scale = min(sizes[name] / share for name, share in exact.items())
         return [max(1, round(scale * exact[name])) if name in exact else 0 for name in sizes]

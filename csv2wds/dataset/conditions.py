@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from csv2wds import arrays
-from csv2wds.errors import Error, UsageError, escape, unknown_column
+from csv2wds.errors import Error, UsageError, escape, format_names, unknown_column
 from csv2wds.types import ColumnType, TimestampType, column_type
 
 _COMPARISONS = {
@@ -96,6 +96,7 @@ class Predicate:
         self.condition, kind = condition, column_type(schema.field(condition.column).type)
         texts = [condition.value] if condition.comparison in _COMPARISONS else condition.choices
         self._operands = [_operand(condition, text, kind, argument) for text in texts]
+        self.looks_for_text = bool(texts) and kind.family == "text" and condition.comparison[0] not in "<>"
         # 2.5 among integers is a float, and must not make floats of the others.
         self._choices = [
             pa.array([each for each in self._operands if each.type == arrow], arrow)
@@ -116,13 +117,36 @@ class Predicate:
 
     def absent_texts(self, rows: pa.Table) -> list[str]:
         """Return the texts that it looks for and none of these rows has. Any text is valid, so a slip is no error."""
-        column = rows[self.condition.column]
-        if self.condition.comparison[0] in "<>" or not self._operands or column_type(column.type).family != "text":
+        if not self.looks_for_text:
             return []
+        column = rows[self.condition.column]
         if not self._choices:
             return [self.condition.value] * (pc.index(column, self._operands[0]).as_py() < 0)
         found = set(column.filter(_is_among(column, self._choices[0])).unique().to_pylist())
         return [text for text in self.condition.choices if text not in found]
+
+
+def absence_notice(
+    condition: Condition, texts: Sequence[str], examples: Sequence[str], spelled: Callable[[Condition], str]
+) -> str:
+    """Say that no row has these texts of a condition, and what may have been meant. `examples` are texts that occur."""
+    column = format_names([condition.column])
+    notice = f"{spelled(condition)}: no row that was read has {format_names(texts)} in column {column}."
+    parts = [part.strip(" '\"") for part in re.split("[,|]", condition.value.strip("()[]"))]
+    if not condition.value:
+        meant = Condition(condition.column, "is not missing" if condition.comparison == "!=" else "is missing")
+        notice += f" An empty cell is a missing value, for which you can pass {spelled(meant)} instead."
+    elif not condition.choices and re.search(r"\s(and|or|&&?)\s", condition.value, re.IGNORECASE):
+        notice += " Conditions cannot be joined by `and` or `or`. Pass each by itself, and a row must meet all."
+    elif condition.choices or len(parts) < 2:
+        notice += " Check the spelling and the case."
+    else:
+        aim, comparison = (
+            ("leave out each of them", "not in") if condition.comparison == "!=" else ("keep several", "in")
+        )
+        meant = Condition.among(condition.column, comparison, parts)
+        notice += f" A comparison takes one value. To {aim}, pass {spelled(meant)} instead."
+    return f"{notice} Its values include {format_names(examples)}." if examples else notice
 
 
 def _is_among(column: pa.ChunkedArray | pa.Array, choices: pa.Array) -> pa.ChunkedArray | pa.Array:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from csv2wds.dataset.brace_pattern import brace_pattern
 from csv2wds.dataset.display import notebook_html
 from csv2wds.dataset.keys import Key, key_columns
-from csv2wds.dataset.narrowing import filtered, fold_side, sampled
+from csv2wds.dataset.narrowing import filtered, fold_side, sampled, warn_of_gaps
 from csv2wds.dataset.spans import Groups, Windows
 from csv2wds.dataset.statistics import ColumnStats, ViewStatistics
 from csv2wds.dataset.views import Rows, View
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Dataset:
-    """A converted dataset on disk, HTTP or S3, as it was when it was opened, or a view of some of its rows.
+    """A converted dataset in any store, as it was when it was opened, or a view of some of its rows.
 
     Opening it reads the manifest and the index, and no rows. It also works as a map-style dataset in a `DataLoader`.
     But each row that is read that way costs the decoding of its whole block, so train with `Loader`.
@@ -89,7 +89,10 @@ class Dataset:
             'shard-{000000..000001}.tar'
         """
         if not self._view.is_plain:
-            raise UsageError("A view has no shards of its own. Write them with csv2wds.convert(view, dest).")
+            raise UsageError(
+                "A view has no shards of its own. Write them with csv2wds.convert(view, dest), and for files add "
+                'their extensions, as in members={"jpg": "image", "cls": "label"}.'
+            )
         return stored(self).store.locate(brace_pattern(stored(self).manifest.shards))
 
     @cached_property
@@ -120,6 +123,8 @@ class Dataset:
         """
         if not conditions:
             raise UsageError("filter needs a condition, such as 'month <= 10'.")
+        if isinstance(conditions[0], list | tuple):
+            raise UsageError("filter takes each condition as an argument. For a list, call filter(*conditions).")
         return wrap(filtered(self._rows("filter"), conditions, "filter"))
 
     def sample(self, fraction: float, *, seed: int = 0, by: Key | None = None) -> "Dataset":
@@ -179,7 +184,8 @@ class Dataset:
         sizes = whole_number("windows: length", length, 1), whole_number("windows: stride", stride, 1)
         if max(sizes) >= 1 << 31:
             raise UsageError(f"windows: length and stride must be below 2**31, not {max(sizes):,}.")
-        return wrap(Windows(self._rows("windows"), key_columns(stored(self), by, "windows: by"), *sizes))
+        warn_of_gaps(rows := self._rows("windows"), "windows")
+        return wrap(Windows(rows, key_columns(stored(self), by, "windows: by"), *sizes))
 
     def groups(self, by: Key) -> "Dataset":
         """Return a view whose samples are all rows of one key. A batch has flat rows, and their `__offsets__`.
@@ -196,7 +202,8 @@ class Dataset:
             >>> next(iter(csv2wds.Loader(clicks.groups("query"), 2, shuffle=False)))["__offsets__"].tolist()
             [0, 2, 3]
         """
-        return wrap(Groups(self._rows("groups"), key_columns(stored(self), () if by is None else by, "groups: by")))
+        warn_of_gaps(rows := self._rows("groups"), "groups")
+        return wrap(Groups(rows, key_columns(stored(self), () if by is None else by, "groups: by")))
 
     def __len__(self) -> int:
         """Return the number of rows, or of windows or groups."""
@@ -334,7 +341,8 @@ class Dataset:
 
     def _rows(self, method: str) -> Rows:
         if self._view is not self._view.rows:
-            raise UsageError(f"{method}() cannot follow {self._view.call[1:]}, which must come last. Call it before.")
+            advice = "Call it before" + ", with by= to draw whole keys" * (method in ("sample", "fold")) + "."
+            raise UsageError(f"{method}() cannot follow {self._view.call[1:]}, which must come last. {advice}")
         return self._view.rows
 
 

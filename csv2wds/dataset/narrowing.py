@@ -13,24 +13,47 @@ import pyarrow.compute as pc
 
 from csv2wds import arrays
 from csv2wds.arrays import Mask
-from csv2wds.dataset.conditions import Condition, Predicate
+from csv2wds.dataset.conditions import Condition, Predicate, absence_notice
 from csv2wds.dataset.keys import Key, describe_key, hash_keys, key_columns
 from csv2wds.dataset.subsets import Drawn, Matching, Subset
 from csv2wds.dataset.views import Rows
-from csv2wds.errors import UsageError, python_literal, whole_number
+from csv2wds.errors import UsageError, python_literal, warn, whole_number
 from csv2wds.hashing import derive
 
 _MOST_FOLDS = 1 << 30
 _FINEST_SHARE = 1 << 40
+_EXAMPLES, _EXAMPLE_CHARACTERS = 5, 40
 
 
 def filtered(rows: Rows, texts: Sequence[str], argument: str) -> Rows:
     conditions = [Condition.parse(text, argument) for text in texts]
     test = _AllOf([Predicate(each, rows.schema, argument) for each in conditions])
+    for predicate in test.predicates:
+        _warn_of_absent_texts(rows, predicate)
     call = f"filter({', '.join(python_literal(str(each)) for each in conditions)})"
     columns = list(dict.fromkeys(each.column for each in conditions))
     complete = frozenset(each.column for each in conditions if each.comparison != "is missing")
     return _narrowed(rows, Matching, call, complete=complete, test=test, columns=columns, question=call)
+
+
+def _warn_of_absent_texts(rows: Rows, predicate: Predicate) -> None:
+    """The stored value counts tell without a scan. A column that has none gets no warning."""
+    name = predicate.condition.column
+    if not predicate.looks_for_text or not all(name in part.stored.history for part in rows.parts):
+        return
+    values = pa.chunked_array([counts.values for part in rows.parts for counts in part.stored.history[name]])
+    if absent := predicate.absent_texts(pa.table({name: values})):
+        examples = [value[:_EXAMPLE_CHARACTERS] for value in values[:_EXAMPLES].unique().to_pylist()]
+        warn(absence_notice(predicate.condition, absent, examples, lambda each: python_literal(str(each))))
+
+
+def warn_of_gaps(rows: Rows, method: str) -> None:
+    """Windows and groups of rows that were drawn one by one have holes, where a fold's other side has its rows."""
+    if drawn := [each.call for part in rows.parts for each in part.chain if isinstance(each, Drawn)]:
+        warn(
+            f"{drawn[0]} draws single rows, so these {method} will have gaps, and share their keys with the rows that "
+            "were left out. To draw whole keys, give it by=."
+        )
 
 
 def sampled(rows: Rows, fraction: float, seed: int, by: Key | None) -> Rows:

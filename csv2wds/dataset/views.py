@@ -20,7 +20,7 @@ from csv2wds import arrays
 from csv2wds.arrays import Ints, edges_of
 from csv2wds.dataset.scan_cache import digest
 from csv2wds.dataset.subsets import FirstBlocks, Subset
-from csv2wds.errors import Error, UsageError, escape, format_names
+from csv2wds.errors import Error, UsageError, escape, format_names, warn
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.types import column_type
 
@@ -176,7 +176,11 @@ class Rows(View):
                     f"{view.name} has other columns than {views[0].name}: it lacks {lacks}, and adds {adds}. "
                     "Convert them with the same --columns and --type, or load them as a mix."
                 )
-        return cls([part for view in views for part in view.rows.parts])
+        parts = [part for view in views for part in view.rows.parts]
+        held_out = {(part.parent, part.call.removesuffix("[1]")) for part in parts if part.held_out}
+        if any((part.parent, part.call.removesuffix("[0]")) in held_out for part in parts):
+            warn("Both sides of a fold are joined, so no row is held out. Unpack them: train, val = dataset.fold(...).")
+        return cls(parts)
 
     @property
     def rows(self) -> "Rows":

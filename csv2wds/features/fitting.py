@@ -109,9 +109,11 @@ def _is_pattern(name: str, data: DatasetStats) -> bool:
 def _check_shape(key: str, feature: Numeric | Categorical, names: list[str], data: DatasetStats) -> None:
     lists = {name: kind for name in names if isinstance(kind := data.column_type(name), ListType)}
     if feature.length and not lists:
+        kind = data.column_type(names[0])
+        flag = type_flag(names[0], "string[]")
         raise Error(
-            f"columns[{key!r}]: length is for lists, but column '{escape(names[0])}' is {data.column_type(names[0])}. "
-            f"Leave it out, or convert again with {type_flag(names[0], 'string[]')} or the like."
+            f"columns[{key!r}]: length is for lists, but column '{escape(names[0])}' is {kind}. Leave it out, or "
+            + (f"convert again with {flag} or the like." if kind.family == "text" else "pad groups in a transform.")
         )
     shape = feature.shape if isinstance(feature, Numeric) else None
     ragged = [name for name, kind in lists.items() if not (feature.length or kind.length)]

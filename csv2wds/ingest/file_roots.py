@@ -60,7 +60,8 @@ class FileRoot(ABC):
     def _outside(self, how: str = "leads") -> BadFile:
         return BadFile(
             f"{how} outside --files-root, which is {escape(self._store.url)}",
-            "If you trust the source, pass a --files-root that holds its files",
+            "If you trust the source, pass a --files-root that holds its files, and make the paths absolute or start "
+            "them from there",
         )
 
     def _missing(self) -> BadFile:

@@ -55,7 +55,7 @@ class Vocabulary:
 def join_members(blank: bytes, names: Sequence[str], contents: Sequence[bytes | memoryview], /) -> bytes:
     """Return these members of a tar. Their headers have the other fields of `blank`."""
 
-def find_members(block: memoryview, /) -> tuple[int, dict[str, NDArray[np.int32]]] | None:
+def find_members(block: memoryview, /) -> tuple[list[bytes], dict[str, NDArray[np.int32]]] | None:
     """The fields of `shards.samples.BlockMembers`, or None if it declines the block."""
 
 class Pieces:

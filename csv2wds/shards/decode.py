@@ -14,12 +14,14 @@ from csv2wds.kernels.decode import read_parquet
 from csv2wds.shards.options import TARS
 from csv2wds.shards.samples import (
     JSON,
+    KEY,
     TYPED_MEMBERS,
     BlockMembers,
     column_of_field,
     contents,
     field_of_column,
     json_column,
+    key_text,
     member_value,
 )
 from csv2wds.types import BYTES, ListType, column_type, column_types
@@ -79,6 +81,8 @@ class Decoder:
         for name, kind in zip(self.schema.names, self._types, strict=True):
             if kind is BYTES:
                 columns.append(self._bytes(name, block, members.edges_of(name)))
+            elif name == KEY:
+                columns.append(json_column(list(map(key_text, members.keys)), kind))
             elif name in self._members or (name in TYPED_MEMBERS and name in members.edges):
                 columns.append(json_column(_values(name, block, members), kind))
             else:

@@ -174,5 +174,6 @@ class BlockReader:
     def _bad_block(self, number: int, fault: str) -> Damaged:
         return Damaged(
             f"{self._where(number)} {fault}. The shard is damaged or was replaced: "
-            "run `csv2wds verify` to list all damage, then restore it or convert again."
+            "run `csv2wds verify` to list all damage, then restore it or convert again. For indexed tars that you "
+            "replaced, run `csv2wds index --overwrite`."
         )

@@ -18,6 +18,7 @@ from csv2wds.shards import tar
 from csv2wds.types import BOOL, FLOAT64, INT64, STRING, ColumnType, list_type
 
 JSON = "json"
+KEY = "__key__"  # the column of the samples' keys, named as in webdataset
 TYPED_MEMBERS: dict[str, ColumnType] = {"cls": INT64, "txt": STRING}
 
 _FIELD_PREFIX = "json."
@@ -48,6 +49,10 @@ def shown(name: bytes) -> str:
     return f"'{escape(name.decode(errors='replace'), 100)}'"
 
 
+def key_text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
+
+
 def samples(entries: Iterable[tar.Entry], passed_over: Callable[[bytes], object] = len) -> Iterator[Sample]:
     """Group neighbours with one key, which is a name up to the first dot of its last part.
 
@@ -68,6 +73,8 @@ def samples(entries: Iterable[tar.Entry], passed_over: Callable[[bytes], object]
                 "Write the tar again, with `tar --dereference --hard-dereference` and without --sparse."
             )
         extension = name[dot + 1 :].decode(errors="backslashreplace").lower()
+        if extension == KEY:
+            raise BadSample(f"{shown(name)} has the extension {KEY}, which is the column of keys. Rename the file.")
         if sample is None or name[:dot] != sample.key:
             if sample:
                 yield sample
@@ -85,7 +92,7 @@ def samples(entries: Iterable[tar.Entry], passed_over: Callable[[bytes], object]
 class BlockMembers(NamedTuple):
     """The samples of a block."""
 
-    size: int
+    keys: list[bytes]
     # By extension, where the content of each sample's member starts and then stops. Both are 0 if it has none.
     edges: dict[str, NDArray[np.int32]]
 
@@ -93,9 +100,16 @@ class BlockMembers(NamedTuple):
     def of(cls, block: memoryview) -> "BlockMembers":
         if kernels.COMPILED and (compiled := kernels.native.find_members(block)):
             return cls(*compiled)
-        found = [sample.members for sample in samples(tar.entries_of(block))]
-        spans = {name: [each.get(name, (0, 0)) for each in found] for name in {name for each in found for name in each}}
-        return cls(len(found), {name: np.array(pairs, np.int32).ravel() for name, pairs in spans.items()})
+        found = list(samples(tar.entries_of(block)))
+        edges = {
+            name: np.array([each.members.get(name, (0, 0)) for each in found], np.int32).ravel()
+            for name in {name for each in found for name in each.members}
+        }
+        return cls([each.key for each in found], edges)
+
+    @property
+    def size(self) -> int:
+        return len(self.keys)
 
     def edges_of(self, extension: str) -> NDArray[np.int32]:
         return self.edges[extension] if extension in self.edges else np.zeros(2 * self.size, np.int32)

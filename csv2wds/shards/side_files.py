@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 import xxhash
 
 from csv2wds.hashing import checksum
-from csv2wds.shards.manifest import Manifest, SideFile, damaged
+from csv2wds.shards.elsewhere import MARK, IndexAndTars
+from csv2wds.shards.manifest import SIDE_FILE_NAME, Manifest, SideFile, damaged
 from csv2wds.stats.counts import History, history_from_parquet
 from csv2wds.storage import NotFound, Store
 from csv2wds.storage.retry import retry_if_damaged
@@ -24,6 +25,8 @@ class MissingFile(NotFound):
 
 
 def missing_file(store: Store, name: str) -> MissingFile:
+    if isinstance(store, IndexAndTars) and not SIDE_FILE_NAME.fullmatch(name):
+        return MissingFile(f"{store.locate(name)} is missing. Check the folder after {MARK}, which must hold the tars.")
     return MissingFile(
         f"{store.locate(name)} is missing. If the dataset was just replaced or appended to, open it again; "
         "if it was copied, copy all of its files."

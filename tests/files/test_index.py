@@ -48,10 +48,12 @@ def test_indexed_tars_keep_every_promise_and_stay_as_they_were(tars):
     said = command("index", tars / "shard-{000000..000002}.tar").stdout
     assert snapshot(tars).items() > before.items()
     data = Dataset(tars)
-    assert list(data) == [{"jpg": content(row), "cls": row % 3, "id": row} for row in range(101)]
+    assert data.to_arrow(["jpg", "cls", "id"]).to_pylist() == [
+        {"jpg": content(row), "cls": row % 3, "id": row} for row in range(101)
+    ]
     assert (data.stats["cls"].values, data.stats["id"].mean) == ({0: 34, 1: 34, 2: 33}, 50)
     assert_promises(tars, 101, "jpg")
-    assert "101 rows, 3 columns, 3 shards" in command("info", tars).stdout
+    assert "101 rows, 4 columns, 3 shards" in command("info", tars).stdout
     assert "is sound" in command("verify", tars).stdout
     exec(said.partition("Load it with:")[2], printed := {})
     assert len(printed["files"]) == len(printed["y"])
@@ -167,6 +169,7 @@ def test_each_extension_is_a_column_and_nothing_is_unpickled(tmp_path):
         "json.jpg": [None, "b.jpg"],
         "json.cls": [None, 2],
         "json.": [None, 1],
+        "__key__": ["a", "b"],
     }
     command("verify", tmp_path)
 
@@ -218,7 +221,7 @@ def test_the_samples_are_those_that_webdataset_reads(tmp_path_factory, samples, 
             wds.tariterators.group_by_keys(wds.tariterators.tar_file_expander([{"url": "", "stream": stream}]))
         )
     assert [{name: value for name, value in row.items() if value is not None} for row in Dataset(folder)] == [
-        {name: value for name, value in sample.items() if not name.startswith("__")} for sample in stock
+        {name: value for name, value in sample.items() if name == "__key__" or name[:2] != "__"} for sample in stock
     ]
 
 
@@ -268,7 +271,7 @@ def test_a_member_that_is_not_of_its_type_can_be_taken_as_bytes(tmp_path, extens
     said = index_of(tmp_path, [(f"a.{extension}", value)], expect=1).stderr
     assert f"a.tar: the .{extension} of sample 'a' is not" in said and f"pass --bytes {extension}" in said
     command("index", tmp_path, "--bytes", extension)
-    assert list(Dataset(tmp_path)) == [{extension: value}]
+    assert list(Dataset(tmp_path)) == [{extension: value, "__key__": "a"}]
 
 
 def test_a_sample_past_the_limit_is_refused(tmp_path, monkeypatch):
@@ -290,3 +293,17 @@ def test_tars_with_no_index_need_no_json_and_warn_of_members_that_come_late(tmp_
     with pytest.warns(UserWarning, match=r"1\.tar has \.png members, which are not loaded"):
         (batch,) = Loader(tmp_path / "*.tar", 16, resample=True, steps_per_epoch=1)
     assert set(zip(*batch.values(), strict=True)) == {(b"1", "one", b"cat"), (None, "two", None)}
+
+
+@pytest.mark.parametrize("folder", ["cat", "é" * 60])
+def test_the_key_is_a_column_whatever_the_json_holds(tmp_path, folder):
+    index_of(tmp_path, [(f"{folder}/1.jpg", b"a"), (f"{folder}/1.json", b'{"__key__": 5}'), ("dog/2.jpg", b"b")])
+    data = Dataset(tmp_path)
+    assert data.schema.names == ["jpg", "json.__key__", "__key__"]
+    assert next(iter(Loader(data, 2, shuffle=False)))["__key__"] == [f"{folder}/1", "dog/2"]
+    assert data.filter("__key__ == dog/2")[0]["jpg"] == b"b"
+
+
+def test_names_with_dots_that_become_one_sample_get_a_notice(tmp_path):
+    said = index_of(tmp_path, [(f"cat.{number}.jpg", b"x") for number in range(30)]).stderr
+    assert "30 members that end in .jpg" in said and "first dot" in said

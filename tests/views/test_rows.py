@@ -55,6 +55,8 @@ def test_a_condition_keeps_the_same_rows_in_a_view_and_in_a_conversion(odd, tmp_
     ("make", "message"),
     [
         (lambda data: data.filter(), "needs a condition"),
+        (lambda data: data.filter(["id > 1"]), "each condition as an argument"),
+        (lambda data: data.windows(3).fold(0, of=2), "Call it before, with by="),
         (lambda data: data.filter("id in ()"), "filter 'id in \\(\\)' is not a column"),
         (lambda data: data.filter("__import__('os').getcwd()"), "is not a column"),
         (lambda data: data.filter("lable in (1)"), "filter: there is no column 'lable'. Did you mean 'label'"),
@@ -199,3 +201,34 @@ def test_a_copy_of_a_loader_in_another_process_gives_the_same_batches(stored):
         next(iter(loader))
         copy = pickle.loads(pickle.dumps(loader))
         assert [batch["id"].tolist() for batch in copy] == [batch["id"].tolist() for batch in loader]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda data: data.filter("kind != Rare"), "no row that was read has 'Rare'.*the case.*'most'"),
+        (lambda data: data.filter("kind in (rare, sum)"), "has 'sum' in column 'kind'"),
+        (lambda data: data.filter("kind != (rare, some)"), 'pass "kind not in \\(rare, some\\)" instead'),
+        (lambda data: data.filter("kind != rare and user is missing"), "Pass each by itself"),
+        (lambda data: data.fold(0, of=5)[0].windows(3, by="key"), "will have gaps.*by="),
+        (lambda data: data.sample(0.5).groups("key"), "will have gaps.*by="),
+        (lambda data: Loader(data.fold(0, of=5), 4), "no row is held out"),
+    ],
+)
+def test_a_likely_slip_gets_a_warning(stored, make, message):
+    with pytest.warns(UserWarning, match=message):
+        make(stored())
+
+
+@pytest.mark.filterwarnings("error")
+def test_sound_views_get_no_warning(stored):
+    first, second = stored(stop=3), stored(start=3)
+    assert len(Dataset([first, second]).filter("kind == rare", "user >= u")) == 36
+    assert len(Dataset([second.fold(0, of=3)[1], second.fold(1, of=3)[1]])) == 398
+    assert len(second.fold(0, of=2, by="key")[0].groups("key")) > 0
+
+
+def test_balance_warns_of_a_class_that_leaves_almost_no_rows(tmp_path):
+    data = csv2wds.convert(pd.DataFrame({"kind": ["a", "b"] * 200 + ["typo"]}), tmp_path)
+    with pytest.warns(UserWarning, match="only 1 row of class 'typo', so a pass takes just 3 of 401 rows"):
+        Loader(data, 4, balance="kind")

@@ -5,18 +5,20 @@ gave it, and merged at the end into those of the one type that holds all values.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from csv2wds.errors import Error, format_names
+from csv2wds.errors import Error, escape, format_names
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.summarize import Summary
 from csv2wds.shards.samples import (
     EXACT_IN_FLOAT64,
     JSON,
+    KEY,
     TYPED_MEMBERS,
     BadSample,
     column_of_field,
@@ -30,6 +32,7 @@ from csv2wds.types import BYTES, FLOAT64, INT64, STRING, ColumnType, list_type, 
 log = logging.getLogger("csv2wds")
 
 MOST_COLUMNS = 2000
+_MANY_ALIKE = 20
 _SAMPLES_AT_ONCE, _BYTES_AT_ONCE = 8192, 64 << 20
 _TOO_MANY = (
     f"the samples have over {MOST_COLUMNS:,} different extensions and JSON fields, and each would be a column. "
@@ -89,7 +92,7 @@ class Survey:
         extensions = {origin.name for origin in totals if not origin.is_field}
         columns, as_text = [], []
         history: dict[str, Sequence[ValueCounts]] = {}
-        for origin, by_type in totals.items():
+        for origin, by_type in sorted(totals.items(), key=lambda column: column[0] == (KEY, False)):
             name = column_of_field(origin.name, extensions) if origin.is_field else origin.name
             if (kind := _common_type(by_type)) is None:
                 columns.append(Column(name, STRING.name, rows - sum(each.summary.rows for each in by_type.values())))
@@ -98,8 +101,9 @@ class Survey:
             column, counts = _merged(name, kind, by_type, rows)
             columns.append(column)
             history.update(counts)
-        if not columns or len({column.name for column in columns}) < len(columns):
+        if len(columns) < 2 or len({column.name for column in columns}) < len(columns):
             raise Error("The samples' JSON has no fields, or one that is named like a member. Pass --bytes json.")
+        _notice_dotted_names(extensions)
         if as_text:
             log.warning(
                 "The values of %s are nested, or of no one type. They are loaded as text, which is JSON for all but "
@@ -115,7 +119,10 @@ class Survey:
             self._of_column(origin := Origin(*key))
             if not values:
                 continue
-            kind = json_type(values) if origin.is_field else BYTES if values[0] is None else TYPED_MEMBERS[origin.name]
+            if origin.is_field or origin.name == KEY:
+                kind = json_type(values)
+            else:
+                kind = BYTES if values[0] is None else TYPED_MEMBERS[origin.name]
             statistics = self._of_type(origin, kind)
             if kind is None or kind is BYTES:
                 statistics.add(Summary.blank(len(values), 1))
@@ -132,6 +139,19 @@ class Survey:
         if kind not in (by_type := self._of_column(origin)):
             by_type[kind] = Statistics(pa.schema([("values", (kind or BYTES).arrow)]))
         return by_type[kind]
+
+
+def _notice_dotted_names(extensions: Collection[str]) -> None:
+    """Files named `cat.1.jpg`, `cat.2.jpg` and so on are one sample to WebDataset, and seldom to their owner."""
+    ending, count = Counter(name.rpartition(".")[2] for name in extensions).most_common(1)[0]
+    if count >= _MANY_ALIKE:
+        log.warning(
+            "The samples have %d members that end in .%s, such as %s, and each is a column. A key ends at the first "
+            "dot of a file's name. If each file is a sample, write the tars again with no other dot in the names.",
+            count,
+            escape(ending, 40),
+            format_names(sorted(name for name in extensions if name.endswith(f".{ending}")), 3),
+        )
 
 
 def _common_type(by_type: Mapping[ColumnType | None, Totals]) -> ColumnType | None:

@@ -12,7 +12,7 @@ from csv2wds.ingest.discovery import SourceFile
 from csv2wds.shards import tar
 from csv2wds.shards.index import Block
 from csv2wds.shards.options import FILE_BLOCK_BYTES, MOST_FILE_BYTES, MOST_SAMPLES_IN_BLOCK
-from csv2wds.shards.samples import JSON, TYPED_MEMBERS, BadSample, Sample, member_value, samples, shown
+from csv2wds.shards.samples import JSON, KEY, TYPED_MEMBERS, BadSample, Sample, key_text, member_value, samples, shown
 
 _READ_BYTES = 1 << 20
 _KEYS_WATCHED = 200_000  # A tar whose members are out of order shows that early.
@@ -132,7 +132,7 @@ class _TarReader:
             self._extensions_by_key[sample.key] = tuple(sample.members)
 
     def _values(self, sample: Sample) -> dict[str, Any]:
-        """Return the value of each member, or None for one of bytes."""
+        """Return the key, and the value of each member, or None for one of bytes."""
         values: dict[str, Any] = dict.fromkeys(sample.members)
         for extension, (start, stop) in sample.members.items():
             if extension in self._typed:
@@ -145,7 +145,7 @@ class _TarReader:
                         f"  {escape(content[:200].decode(errors='backslashreplace'), 100)}\n"
                         f"Correct it, or pass --bytes {extension} to load those members as they are."
                     ) from None
-        return values
+        return values | {KEY: key_text(sample.key)}
 
     def _end_block(self) -> None:
         if self._rows:

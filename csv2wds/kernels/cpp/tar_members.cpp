@@ -47,7 +47,6 @@ void write_tar_member(std::string_view blank, std::string_view name, std::string
 std::optional<TarMembers> find_tar_members(std::string_view block) {
     if (block.size() > INT32_MAX) return {};
     TarMembers found;
-    std::string_view key;
     for (size_t at = 0; at + kRecord <= block.size();) {
         const std::string_view header = block.substr(at, kRecord);
         const size_t start = at + kRecord;
@@ -60,16 +59,14 @@ std::optional<TarMembers> find_tar_members(std::string_view block) {
 
         const std::string_view name = header.substr(0, std::min(header.find('\0'), kNameBytes));
         const size_t base = name.rfind('/') + 1, dot = name.find('.', base);  // With no slash, the base is 0.
-        if (dot == kNowhere || dot == base || dot + 1 == name.size() || name[0] == '_') return {};
+        if (dot == kNowhere || dot == base || dot + 1 == name.size() || name[0] == '_' || name[dot + 1] == '_')
+            return {};
         std::string extension(name.substr(dot + 1));
         for (char& letter : extension) {
             if (letter & 0x80) return {};
             if ('A' <= letter && letter <= 'Z') letter += 'a' - 'A';
         }
-        if (name.substr(0, dot) != key) {
-            key = name.substr(0, dot);
-            ++found.samples;
-        }
+        if (found.keys.empty() || name.substr(0, dot) != found.keys.back()) found.keys.push_back(name.substr(0, dot));
         const size_t number =
             std::find(found.extensions.begin(), found.extensions.end(), extension) - found.extensions.begin();
         if (number == found.extensions.size()) {
@@ -78,12 +75,12 @@ std::optional<TarMembers> find_tar_members(std::string_view block) {
             found.spans.emplace_back();
         }
         std::vector<int32_t>& spans = found.spans[number];
-        if (spans.size() == 2 * found.samples) return {};  // The extension is repeated.
-        spans.resize(2 * found.samples - 2);
+        if (spans.size() == 2 * found.keys.size()) return {};  // The extension is repeated.
+        spans.resize(2 * found.keys.size() - 2);
         spans.push_back(static_cast<int32_t>(start));
         spans.push_back(static_cast<int32_t>(start + *size));
     }
-    for (std::vector<int32_t>& spans : found.spans) spans.resize(2 * found.samples);
+    for (std::vector<int32_t>& spans : found.spans) spans.resize(2 * found.keys.size());
     return found;
 }
 

@@ -16,7 +16,7 @@ inline size_t tar_member_size(size_t content) { return 512 + (content + 511) / 5
 void write_tar_member(std::string_view blank, std::string_view name, std::string_view content, char* out);
 
 struct TarMembers {
-    size_t samples = 0;
+    std::vector<std::string_view> keys;  // of each sample
     std::vector<std::string> extensions;
     // For each extension and sample, where its content starts and stops. Both are 0 if the sample has none.
     std::vector<std::vector<int32_t>> spans;

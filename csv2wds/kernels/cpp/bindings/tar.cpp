@@ -40,13 +40,16 @@ nb::object join_members(nb::bytes blank, const std::vector<std::string>& names,
 nb::object find_members(Vector<const uint8_t> block) {
     const auto found = find_tar_members({reinterpret_cast<const char*>(block.data()), block.size()});
     if (!found) return nb::none();
+    const size_t edges = 2 * found->keys.size();
     nb::dict by_extension;
     for (size_t number = 0; number < found->extensions.size(); ++number) {
-        std::unique_ptr<int32_t[]> spans(new int32_t[2 * found->samples]);
-        std::copy_n(found->spans[number].data(), 2 * found->samples, spans.get());
-        by_extension[found->extensions[number].c_str()] = to_numpy(std::move(spans), 2 * found->samples);
+        std::unique_ptr<int32_t[]> spans(new int32_t[edges]);
+        std::copy_n(found->spans[number].data(), edges, spans.get());
+        by_extension[found->extensions[number].c_str()] = to_numpy(std::move(spans), edges);
     }
-    return nb::make_tuple(found->samples, by_extension);
+    nb::list keys;
+    for (const std::string_view key : found->keys) keys.append(nb::bytes(key.data(), key.size()));
+    return nb::make_tuple(keys, by_extension);
 }
 
 }  // namespace
