@@ -34,8 +34,8 @@ _PUBLIC_OPTION = re.compile(r"endpoint|host|_name|project", re.IGNORECASE)
 _QUERY = re.compile(r"\?\w+=[^\s'\"]*")
 
 # By process and arguments. A forked child keeps its parent's for ever: to close one would break the parent's sockets.
-_instances: dict[tuple[int, str], tuple[Any, threading.Lock]] = {}
-_opening: dict[int, threading.Lock] = {}
+_instances: dict[tuple[int, str], Any] = {}
+_locks: dict[tuple[int, str], threading.Lock] = {}
 
 
 class RangePastEnd(Error):
@@ -118,13 +118,12 @@ class Driver:
         )
 
     def _call_once(self, method: str, arguments: tuple[Any, ...], named: dict[str, Any], seconds: float) -> Any:
-        with _opening.setdefault(process := os.getpid(), threading.Lock()):
-            if (key := (process, self._key)) not in _instances:
-                _instances[key] = self._class(skip_instance_cache=True, **self._arguments), threading.Lock()
-            files, lock = _instances[key]
-        if not files.async_impl or not asyncio.iscoroutinefunction(getattr(files, f"_{method}", None)):
-            with lock:  # Such a driver may have one connection, as for FTP.
-                try:
+        with _locks.setdefault(key := (os.getpid(), self._key), threading.Lock()):
+            if key not in _instances:
+                _instances[key] = self._class(skip_instance_cache=True, **self._arguments)
+            files = _instances[key]
+            if not files.async_impl or not asyncio.iscoroutinefunction(getattr(files, f"_{method}", None)):
+                try:  # Such a driver may have one connection, as for FTP, so the lock is held throughout.
                     return getattr(files, method)(*arguments, **named)
                 except (ConnectionError, EOFError, TimeoutError):
                     if not files.async_impl:

@@ -5,6 +5,7 @@ import gzip
 import io
 import pickle
 import random
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -28,7 +29,8 @@ def elsewhere(function, items):
 def read_unit(read, unit):
     findings = Findings()
     with Pool(1) as pool:
-        return list(read(unit, pool, findings)), findings
+        # Only the process that reads a row asks for its origin.
+        return [replace(rows, origin=None) for rows in read(unit, pool, findings)], findings
 
 
 def survey_unit(survey, unit):
