@@ -6,6 +6,7 @@ import io
 import os
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -13,9 +14,10 @@ from csv2wds.errors import Error
 from csv2wds.storage.locks import file_lock
 from csv2wds.storage.store import LOCK_NAME, Entry, NotFound, WritableStore, Write, locked_by_another
 from csv2wds.storage.urls import local_path
+from csv2wds.threads import Pool
 
 _UNFINISHED_PREFIX = ".csv2wds-unfinished-"
-_WRITE_BACK_BYTES = 8 << 20
+_SYNC_BYTES = 4 << 20
 _TOKEN_DIGITS = 8  # A random token gives two writers of one name a temporary file each.
 
 
@@ -110,30 +112,23 @@ class DiskStore(WritableStore):
             os.makedirs(folder, exist_ok=True)
             file = open(unfinished, "xb")  # noqa: SIM115
 
-        written = sent = 0
+        synced = _SyncedFile(file)
 
         def write(data: bytes) -> None:
-            nonlocal written, sent
             with _translate_os_errors(path, "write"):
-                written += file.write(data)
-            # On Linux this starts the disk on these bytes, which stay cached, so that the fsync has little to wait for.
-            if written - sent >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                with suppress(OSError):
-                    os.posix_fadvise(file.fileno(), sent, written - sent, os.POSIX_FADV_DONTNEED)
-                sent = written
+                synced.write(data)
 
         try:
             yield write
             with _translate_os_errors(path, "write"):
-                file.flush()
-                os.fsync(file.fileno())
+                synced.finish()
                 if not replace and os.path.lexists(path):
                     raise locked_by_another(self.url)
                 _rename(unfinished, path)
                 _sync_folder(folder)
         finally:
             with suppress(OSError):
-                file.close()
+                synced.close()
             with suppress(OSError):
                 os.unlink(unfinished)
 
@@ -174,6 +169,35 @@ class DiskStore(WritableStore):
                     os.unlink(path)
                     if made_folder:
                         os.rmdir(self.url)  # This fails, as it should, if anything was written.
+
+
+class _SyncedFile:
+    """Syncs on a thread while more is written, so that the last sync has little to wait for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._thread = file, Pool(1)
+        self._unsynced = 0
+        self._sync: Future[None] | None = None
+
+    def write(self, data: bytes) -> None:
+        self._unsynced += self._file.write(data)
+        if self._unsynced >= _SYNC_BYTES and (self._sync is None or self._sync.done()):
+            self._wait()
+            self._unsynced, self._sync = 0, self._thread.submit(os.fsync, self._file.fileno())
+
+    def finish(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._wait()
+
+    def close(self) -> None:
+        self._thread.close()
+        self._file.close()
+
+    def _wait(self) -> None:
+        """Only one sync is told of a failed write, so the result of each counts."""
+        if self._sync:
+            self._sync.result()
 
 
 def _rename(source: str, target: str) -> None:

@@ -17,6 +17,7 @@ from tools.bench.pictures import Pictures, Reading
 from tools.bench.processes import Process
 from tools.bench.races import Bench, Figures, announce, blaming, summary
 from tools.bench.rows import Keys, check
+from tools.bench.suites.scale import bare_torch_peak
 
 _COUNT, _SIZE = 4000, 100_000
 _LARGE_COUNT, _LARGE_SIZE, _LARGE_BATCH = 16, 50_000_000, 2
@@ -122,7 +123,8 @@ def _peaks(bench: Bench, pictures: Pictures, folder: Path, batch_size: int) -> F
             peaks[each.entry] = process.start(trials.job_peak, each, source, dest).next()
     with interpreter_for(LOAD) as process:
         reading = Reading(str(shards), (), bench.scratch, batch_size=batch_size)
-        keys, peaks["load"] = process.start(trials.loading_peak, LOAD, reading).next()
+        keys, peak = process.start(trials.loading_peak, LOAD, reading).next()
+    peaks["load"] = peak - bare_torch_peak()
     check(keys, pictures.keys())
     print(
         f"Peak memory on {pictures.folder.name}:",
