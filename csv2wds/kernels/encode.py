@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, scalar, text_bytes
+from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, scalar, text_bytes, whole
 from csv2wds.kernels.count import Limits, Tally, can_compile
 from csv2wds.kernels.summarize import Summary, summarize
 from csv2wds.types import ListType, column_type, column_types
@@ -61,7 +61,13 @@ class ParquetEncoder:
         self._store_schema = any(zone not in (None, "UTC") for zone in zones)
         self._lists = {at: kind for at, kind in enumerate(column_types(schema)) if isinstance(kind, ListType)}
         self._paths = [name + ".list.element" * (at in self._lists) for at, name in enumerate(schema.names)]
-        self._footer = self._fixed_parts_of_footer() if can_compile(schema) else None
+        # The kernel writes lists of integers and floats, which it takes for columns of their items.
+        flat = [self._lists[at].item.arrow if self._is_of_numbers(at) else each for at, each in enumerate(schema.types)]
+        compiles = can_compile(pa.schema(zip(schema.names, flat, strict=True)))
+        self._footer = self._fixed_parts_of_footer() if compiles else None
+
+    def _is_of_numbers(self, index: int) -> bool:
+        return index in self._lists and self._lists[index].item.family == "number"
 
     def encode(self, table: pa.Table, tally: Tally, *, count: bool = True) -> tuple[memoryview, int, Summary]:
         """Return a block's file, the size of that file, and what `summarize` returns.
@@ -78,15 +84,21 @@ class ParquetEncoder:
         self, table: pa.Table, tally: Tally, count: bool
     ) -> tuple[tuple[memoryview, int] | None, Summary]:
         assert self._footer
-        compress = bool(self._probed) and kernels.native.lz4_halves(table.select(self._probed).slice(0, _PROBED_ROWS))
+        floats = table.select(self._probed)
+        if self._lists:
+            compress = _lz4_halves(floats)
+        else:
+            compress = bool(self._probed) and kernels.native.lz4_halves(floats.slice(0, _PROBED_ROWS))
         summary, counts = Summary.blank(len(table), table.num_columns), tally.compiled if count else None
         storage = self._storage[compress].encode()
         made = kernels.native.encode_block(table, counts, 0, *summary.part(), storage, *self._footer)
+        for index, kind in self._lists.items():
+            summary.count_lists(index, table.column(index), kind)
         return made and (made[0].data, made[1]), summary
 
     def _encode_portably(self, table: pa.Table) -> tuple[memoryview, int]:
         rows = contiguous(table)  # The bytes would depend on where the table's chunks end.
-        storage = dict(zip(self._paths, self._storage[_lz4_halves(rows.select(self._probed))], strict=True))
+        storage = dict(zip(self._paths, self._storage[_lz4_halves(table.select(self._probed))], strict=True))
         columns, repeating = rows.columns, []
         for index, (path, letter) in enumerate(storage.items()):
             values = columns[index]
@@ -116,8 +128,10 @@ class ParquetEncoder:
 
     def _fixed_parts_of_footer(self) -> tuple[bytes, bytes]:
         """Return what comes before and after the rows in each footer: pyarrow's account of the schema and of itself."""
-        sink = pa.BufferOutputStream()
-        pq.ParquetWriter(sink, self._schema, store_schema=self._store_schema).close()
+        sink, schema = pa.BufferOutputStream(), self._schema
+        for index, kind in self._lists.items():
+            schema = schema.set(index, pa.field(schema[index].name, pa.list_(kind.item.arrow)))
+        pq.ParquetWriter(sink, schema, store_schema=self._store_schema).close()
         head, _, tail = bytes(sink.getvalue())[4:-8].rpartition(_NO_ROW_GROUPS)
         return head, tail
 
@@ -135,10 +149,10 @@ def _storage(encodings: list[Any], compress_plain: bool) -> str:
     return "".join(_LETTERS[instead.get(encoding, encoding)] for encoding in encodings)
 
 
-def _lz4_halves(floats: pa.RecordBatch) -> bool:
+def _lz4_halves(floats: pa.Table) -> bool:
     """Test whether LZ4 halves the first values of these columns. It is too slow on floats for a smaller gain."""
-    firsts = [column_type(column.type).scalars(column)[:_PROBED_ROWS] for column in floats.columns]
-    probes = [numbers(values.drop_null()).tobytes() for values in firsts]
+    columns = (pc.list_flatten(column) if column.type.num_fields else column for column in floats.columns)
+    probes = [numbers(whole(values[:_PROBED_ROWS]).drop_null()).tobytes() for values in columns]
     return 2 * sum(len(pa.compress(probe, "lz4_raw")) for probe in probes) < sum(map(len, probes))
 
 
@@ -155,7 +169,8 @@ def _kernel_writes_as_pyarrow() -> bool:
     narrow, flags, times = integers.cast(pa.int16()), from_numpy(row % 50 < 19), integers.view(pa.timestamp("us"))
     noise = from_numpy(np.sin(np.maximum(row, 10)), times.type)  # which LZ4 shrinks by less than 1%
     columns = [integers, narrow, from_numpy(row / 7), flags, times, noise, text, few, long, pa.nulls(1200, text.type)]
-    table = pa.Table.from_arrays(columns, names=list("abcdefghij"))
+    lists = pa.ListArray.from_arrays(from_numpy(np.arange(1201, dtype=np.int32) // 3 * 3), integers, mask=flags)
+    table = pa.Table.from_arrays([*columns, lists], names=list("abcdefghijk"))
     encoder = ParquetEncoder(table.schema)
     made, _ = encoder._encode_compiled(table, Tally(table.schema, Limits(0, 0)), count=False)
     return made == encoder._encode_portably(table)

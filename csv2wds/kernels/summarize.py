@@ -49,6 +49,13 @@ class Summary(NamedTuple):
         """Return the arrays that `_fill` and the compiled kernel write, for these columns."""
         return self.missing[columns], self.moments[columns], self.extremes[columns]
 
+    def count_lists(self, index: int, lists: pa.ChunkedArray, kind: ListType) -> None:
+        """Complete a column of lists, whose items have been summarized in its place."""
+        lengths = [kind.lengths(chunk) for chunk in lists.chunks]
+        longest = max((each.max(initial=0) for each in lengths), default=0)
+        self.items[index] = sum(each.sum() for each in lengths), self.missing[index], longest
+        self.missing[index] = lists.null_count
+
 
 def summarize(table: pa.Table, tally: Tally, *, count: bool = True) -> Summary:
     """Return the statistics of a block. With `count`, also add its values to the tally."""
@@ -62,9 +69,7 @@ def summarize(table: pa.Table, tally: Tally, *, count: bool = True) -> Summary:
             continue
         items = pa.chunked_array([chunk.flatten() for chunk in chunks], kind.item.arrow)
         _fill(summary, pa.Table.from_arrays([items], ["items"]), index, tally, count)
-        longest = max((int(kind.lengths(chunk).max(initial=0)) for chunk in chunks), default=0)
-        summary.items[index] = len(items), items.null_count, longest
-        summary.missing[index] = table.column(index).null_count
+        summary.count_lists(index, table.column(index), kind)
     _fill(summary, table.select(range(start, table.num_columns)) if start else table, start, tally, count)
     return summary
 

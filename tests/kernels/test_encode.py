@@ -73,6 +73,7 @@ def results(tables, limits=LIMITS):
         assert summary.moments.tobytes() == summarize(table, tally, count=False).moments.tobytes()
         found[number] = {
             "missing": summary.missing.tolist(),
+            "items": summary.items.tolist(),
             "extremes": summary.extremes.tolist(),
             "moments": [list(map(float.hex, line)) for line in summary.moments.tolist()],
             "sizes": RowSizes(schema).running_total(table).tobytes(),
@@ -117,6 +118,37 @@ def test_each_type_is_encoded_and_summarized_as_on_the_portable_path(compare, ar
 def test_mixed_blocks_are_encoded_as_on_the_portable_path(compare, types):
     rng = np.random.default_rng(0)
     assert compare([random_table(rng, types, rows) for rows in (1, 9, 40, 300, 1500)]) == 0
+
+
+def random_lists(rng, arrow, rows, length):
+    """Lists or vectors in several chunks, where missing ones have items lying under them."""
+    longest = rng.choice([1, 2, 9, 200])
+    lengths = np.full(rows + 3, length) if length else rng.integers(rng.integers(2), longest + 1, rows + 3)
+    items = random_table(rng, [arrow], int(lengths.sum()) + 2)[0].combine_chunks()[2:]
+    mask = pa.array(in_runs(rng, rng.random(rows + 3) < rng.choice([0, 0, 0.1, 1])))
+    if length:
+        lists = pa.FixedSizeListArray.from_arrays(items, length, mask=mask)
+    else:
+        lists = pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()].astype(np.int32), items, mask=mask)
+    return pa.chunked_array([lists[3 : (cut := rng.integers(3, rows + 3))], lists[cut:]])
+
+
+@pytest.mark.parametrize("length", [None, 1, 37])
+@pytest.mark.parametrize("item", ["int8", "uint32", "int64", "float32", "float64"])
+def test_lists_of_numbers_are_encoded_as_on_the_portable_path(compare, item, length):
+    rng, arrow = np.random.default_rng([len(item), length or 0]), pa.type_for_alias(item)
+    for others in ([pa.int64()], [pa.string(), pa.float64(), pa.timestamp("us", "Europe/Oslo")]):
+        tables = [
+            random_table(rng, others, rows).add_column(1, "lists", random_lists(rng, arrow, rows, length))
+            for rows in ROWS[:-3] * 2
+        ]
+        assert compare(tables) == 0
+
+
+@pytest.mark.parametrize(("rows", "declined"), [(681, 0), (682, 0), (683, 1), (1500, 1)])
+def test_vectors_that_need_several_pages_are_left_to_pyarrow(compare, rows, declined):
+    items = np.random.default_rng(0).normal(size=rows * 384).astype(np.float32)
+    assert compare([pa.table({"vectors": pa.FixedSizeListArray.from_arrays(items, 384)})]) == declined
 
 
 @pytest.mark.parametrize("size", [*range(8, 22), 300, *range(65_540, 65_545), 300_000])
@@ -182,7 +214,8 @@ def test_arguments_that_do_not_fit_the_table_are_refused():
     for column, columns, storage, message in [
         ([1], 2, b"", "each column"),
         ([1], 1, b"dd", "each column"),
-        ([[1]], 1, b"", "type"),
+        ([{"a": 1}], 1, b"", "type"),
+        ([["a"]], 1, b"", "no lists of lists or of text"),
         (disordered, 1, b"y", "offsets"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -68,10 +68,11 @@ size_t checked_text_size(const Column& column) {
 
 }  // namespace
 
-void Values::gather(const Column& column, size_t block_rows) {
+void Values::gather(const Column& column) {
+    const size_t size = column.size();
     rows = count = text_size = 0;
-    words.make_room(block_rows);
-    std::memset(validity.make_room(block_rows / 8), 0, block_rows / 8 + 16);
+    words.make_room(size);
+    std::memset(validity.make_room(size / 8), 0, size / 8 + 16);
     vectorized([&] {
         if (column.family == Family::Text) text.make_room(checked_text_size(column));
         const bool is_signed = column.family == Family::Signed || column.family == Family::Temporal;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -55,6 +56,14 @@ struct Column {
     Family family;
     size_t width;  // of a number, in bytes
     std::vector<Chunk> chunks;
+    // In a column of lists, all of the above is about their items, and these are the rows' lengths, or -1 for none.
+    std::optional<std::vector<int32_t>> lengths = {};
+
+    size_t size() const {
+        size_t rows = 0;
+        for (const Chunk& chunk : chunks) rows += chunk.rows;
+        return rows;
+    }
 };
 
 struct Block {
@@ -71,7 +80,7 @@ struct Values {
     Scratch<uint8_t> text;
     size_t text_size = 0;  // including any bytes that lie under missing values
 
-    void gather(const Column& column, size_t block_rows);
+    void gather(const Column& column);
 };
 
 }  // namespace csv2wds::encode

@@ -25,8 +25,8 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
         const Family family = column.family;
         const bool has_counts = family == Family::Signed || family == Family::Unsigned || family == Family::Text;
         const bool count = tally && has_counts && !tally->columns[first + index].given_up();
-        values.gather(column, block.rows);
-        summary.missing[index] = int64_t(block.rows - values.count);
+        values.gather(column);
+        summary.missing[index] = int64_t(values.rows - values.count);
         auto counted = summarizer.summarize(column, values, count, summary.moments[index], summary.extremes[index]);
 
         const Storage storage = writer ? Storage{layout->storage[index]} : Storage::Plain;
@@ -46,7 +46,7 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
 
         const bool outgrown = repeats && table.text_size() + 4 * counted.size() >= ParquetWriter::kDictionaryLimit;
         if (outgrown || values.text_size > kMostTextBytes) writer.reset();
-        if (writer) writer->add(column, values, storage, repeats ? &dictionary : nullptr);
+        if (writer && !writer->add(column, values, storage, repeats ? &dictionary : nullptr)) writer.reset();
     }
     return writer ? writer->finish() : Member{};
 }
@@ -56,7 +56,7 @@ bool lz4_halves(const Block& block) {
     Scratch<uint8_t> plain, compressed;
     size_t before = 0, after = 0;
     for (const Column& column : block.columns) {
-        values.gather(column, block.rows);
+        values.gather(column);
         const size_t size = values.count * column.width;
         put_plain(plain.make_room(size), values.words.data(), values.count, column.width);
         uint8_t* out = compressed.make_room(lz4_room(size));

@@ -69,8 +69,6 @@ size_t values_room(const Column& column, size_t rows) {
     return size;
 }
 
-size_t levels_room(size_t rows) { return rows / 4 + 16; }
-
 uint8_t* put_bools(uint8_t* out, const Values& values) {
     std::vector<uint8_t> bitmap(values.count / 8 + 16);
     for (size_t i = 0; i < values.count; ++i) bitmap[i / 8] |= uint8_t(values.words.data()[i] << i % 8);
@@ -84,14 +82,13 @@ uint8_t* put_bools(uint8_t* out, const Values& values) {
 ParquetWriter::ParquetWriter(const Block& block, const FileLayout& layout) : block_(block), layout_(layout) {
     size_t pages = 0, chunks = 0;
     for (const Column& column : block.columns) {
-        pages += kHeaderRoom + levels_room(block.rows) + lz4_room(values_room(column, block.rows));
+        pages += kHeaderRoom + Levels::room(column) + lz4_room(values_room(column, column.size()));
         chunks += kHeaderRoom + column.name.size();
     }
     const size_t footer = layout.footer_head.size() + kHeaderRoom + chunks + layout.footer_tail.size();
     member_.bytes.reset(new uint8_t[pages + footer + 2 * Member::kRecord]);
     out_ = put_bytes(std::fill_n(member_.bytes.get(), Member::kRecord, 0), "PAR1", 4);
     chunks_end_ = chunks_.make_room(chunks);
-    levels_.make_room(levels_room(block.rows));
 }
 
 // This and the next return the page's size with its header, before compression.
@@ -114,7 +111,7 @@ size_t ParquetWriter::put_dictionary_page(const ValueTable& table) {
 }
 
 size_t ParquetWriter::put_data_page(const Values& values, int encoding, size_t size, bool compress) {
-    const size_t levels = put_bit_runs(levels_.data(), values.validity.data(), values.rows) - levels_.data();
+    const size_t levels = levels_.size();
     size_t stored = size;
     if (compress) {
         uint8_t* compressed = compressed_.make_room(lz4_room(size));
@@ -125,15 +122,15 @@ size_t ParquetWriter::put_data_page(const Values& values, int encoding, size_t s
     Thrift header(out_);
     header.i32(1, kDataPageV2).i32(2, levels + size).i32(3, levels + stored);
     Thrift page = header.nested(8);
-    page.i32(1, values.rows).i32(2, values.rows - values.count).i32(3, values.rows).i32(4, encoding);
-    page.i32(5, levels).i32(6, 0).flag(7, stored < size).nested(8).end();
+    page.i32(1, levels_.count).i32(2, levels_.count - values.count).i32(3, levels_.rows).i32(4, encoding);
+    page.i32(5, levels_.definition_size).i32(6, levels_.repetition_size).flag(7, stored < size).nested(8).end();
     page.end();
     header.end();
     out_ = put_bytes(put_bytes(out_, levels_.data(), levels), (stored < size ? compressed_ : page_).data(), stored);
     return position() - start - stored + size;
 }
 
-void ParquetWriter::add(const Column& column, const Values& values, Storage storage, const Dictionary* dictionary) {
+bool ParquetWriter::add(const Column& column, const Values& values, Storage storage, const Dictionary* dictionary) {
     uint8_t* end = page_.make_room(values_room(column, values.rows));
     const uint64_t* words = values.words.data();
     const size_t start = position(), width = std::max<size_t>(4, column.width);
@@ -160,6 +157,8 @@ void ParquetWriter::add(const Column& column, const Values& values, Storage stor
     } else {
         end = put_plain(end, words, values.count, width);
     }
+    if (column.lengths && size_t(end - page_.data()) >= kListPageLimit) return false;
+    levels_.encode(column, values);
     const bool compress = storage == Storage::Lz4 || storage == Storage::Dictionary;
     uncompressed += put_data_page(values, encoding, end - page_.data(), compress);
     uncompressed_ += uncompressed;
@@ -170,8 +169,9 @@ void ParquetWriter::add(const Column& column, const Values& values, Storage stor
     if (dictionary) meta.item(kPlain);
     meta.item(kRle);
     if (encoding != kRle) meta.item(encoding);
-    meta.list(3, Thrift::kBinary, 1).item(column.name);
-    meta.i32(4, compress ? kLz4Raw : kUncompressed).i64(5, values.rows);
+    meta.list(3, Thrift::kBinary, column.lengths ? 3 : 1).item(column.name);
+    if (column.lengths) meta.item("list"), meta.item("element");
+    meta.i32(4, compress ? kLz4Raw : kUncompressed).i64(5, levels_.count);
     meta.i64(6, uncompressed).i64(7, position() - start).i64(9, data_start);
     if (dictionary) meta.i64(11, start);
     meta.list(13, Thrift::kStruct, 1 + bool(dictionary));  // how many pages there are of each kind
@@ -179,9 +179,14 @@ void ParquetWriter::add(const Column& column, const Values& values, Storage stor
     Thrift(chunks_end_).i32(1, kDataPage).i32(2, encoding).i32(3, 1).end();
     Thrift sizes = meta.nested(16);
     if (column.family == Family::Text) sizes.i64(1, text_size);
-    sizes.list(2, Thrift::kI64, 0).list(3, Thrift::kI64, 2).item(values.rows - values.count).item(values.count).end();
+    sizes.list(2, Thrift::kI64, column.lengths ? 2 : 0);
+    if (column.lengths) sizes.item(levels_.rows).item(levels_.count - levels_.rows);
+    sizes.list(3, Thrift::kI64, levels_.histogram.size());
+    for (const size_t count : levels_.histogram) sizes.item(count);
+    sizes.end();
     meta.end();
     chunk.end();
+    return true;
 }
 
 Member ParquetWriter::finish() {

@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "page_levels.h"
 #include "value_counts.h"
 
 namespace csv2wds::encode {
@@ -35,11 +36,12 @@ struct Member {
 class ParquetWriter {
   public:
     // Beyond these, pyarrow begins another page, or stops using a dictionary.
-    static constexpr size_t kMostRows = 20000, kDictionaryLimit = 1 << 20;
+    static constexpr size_t kMostRows = 20000, kDictionaryLimit = 1 << 20, kListPageLimit = 1 << 20;
 
     ParquetWriter(const Block& block, const FileLayout& layout);
     // Columns come in order. `dictionary` is null for one that is stored without.
-    void add(const Column& column, const Values& values, Storage storage, const Dictionary* dictionary);
+    // Returns false for lists that need several pages, and the file is then of no use.
+    bool add(const Column& column, const Values& values, Storage storage, const Dictionary* dictionary);
     Member finish();
 
   private:
@@ -51,7 +53,8 @@ class ParquetWriter {
     const FileLayout& layout_;
     Member member_;
     uint8_t *out_, *chunks_end_;
-    Scratch<uint8_t> page_, compressed_, levels_, chunks_;  // `chunks_` is the footer's list of column chunks.
+    Scratch<uint8_t> page_, compressed_, chunks_;  // `chunks_` is the footer's list of column chunks.
+    Levels levels_;
     size_t uncompressed_ = 0;
 };
 

@@ -50,6 +50,12 @@ Column empty_column(const CSchema& field) {
     const std::string_view format = field.format;
     const auto column = [&](Family family, size_t width) { return Column{field.name, family, width, {}}; };
     check(!field.dictionary, "the kernels take no dictionary-encoded column");
+    if (format == "+l" || format.starts_with("+w:")) {
+        check(field.child_count == 1, "a list has one type of item");
+        const Column items = empty_column(*field.children[0]);
+        check(!items.lengths && items.family != Family::Text, "the kernels take no lists of lists or of text");
+        return {field.name, items.family, items.width, {}, std::vector<int32_t>()};
+    }
     if (format == "u") return column(Family::Text, 4);
     if (format == "b") return column(Family::Bool, 1);
     if (format == "f" || format == "g") return column(Family::Float, format == "f" ? 4 : 8);
@@ -57,6 +63,34 @@ Column empty_column(const CSchema& field) {
     const size_t integer = std::string_view("csilCSIL").find(format);
     check(format.size() == 1 && integer < 8, "the kernels do not know a column's type");
     return column(integer < 4 ? Family::Signed : Family::Unsigned, size_t{1} << integer % 4);
+}
+
+// Adds some rows of lists or vectors. Any items that lie under a missing one are left out.
+void add_lists(Column& column, std::string_view format, const CArray& lists, size_t first, size_t rows) {
+    const bool has_offsets = format == "+l";
+    check(lists.buffer_count == 1 + has_offsets && lists.child_count == 1 && lists.children[0]->buffer_count == 2,
+          "a table's rows do not fit its schema");
+    const CArray& items = *lists.children[0];
+    const int64_t width = has_offsets ? 0 : std::stoll(std::string(format.substr(3)));
+    const auto edge = [&](size_t row) -> int64_t {
+        return has_offsets ? load<int32_t>(lists.buffers[1] + 4 * row) : int64_t(row) * width;
+    };
+    int64_t chunk_end = -1;
+    for (size_t row = first; row < first + rows; ++row) {
+        if (lists.null_count && lists.buffers[0] && !(lists.buffers[0][row / 8] >> row % 8 & 1)) {
+            column.lengths->push_back(-1);
+            continue;
+        }
+        const int64_t start = edge(row), stop = edge(row + 1);
+        check(0 <= start && start <= stop && stop <= items.length, "the offsets of a list column are out of order");
+        column.lengths->push_back(int32_t(stop - start));
+        if (start != chunk_end) {
+            const uint8_t* validity = items.null_count ? items.buffers[0] : nullptr;
+            column.chunks.push_back({validity, items.buffers[1], nullptr, size_t(items.offset + start), 0});
+        }
+        column.chunks.back().rows += stop - start;
+        chunk_end = stop;
+    }
 }
 
 // Calls `use` with a table's columns, and with the GIL free.
@@ -80,9 +114,14 @@ auto with_block(nb::handle table, Use use) {
         block.rows += batch.length;
         for (int64_t i = 0; batch.length && i < batch.child_count; ++i) {
             const CArray& array = *batch.children[i];
+            check(array.length >= batch.offset + batch.length, "a table's rows do not fit its schema");
+            if (block.columns[i].lengths) {
+                add_lists(block.columns[i], schema.children[i]->format, array, batch.offset + array.offset,
+                          batch.length);
+                continue;
+            }
             const bool is_text = block.columns[i].family == Family::Text;
-            check(array.buffer_count == 2 + is_text && array.length >= batch.offset + batch.length,
-                  "a table's rows do not fit its schema");
+            check(array.buffer_count == 2 + is_text, "a table's rows do not fit its schema");
             block.columns[i].chunks.push_back({array.null_count ? array.buffers[0] : nullptr, array.buffers[1],
                                                is_text ? array.buffers[2] : nullptr,
                                                size_t(batch.offset + array.offset), size_t(batch.length)});
