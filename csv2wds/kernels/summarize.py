@@ -18,6 +18,7 @@ from csv2wds.types import ListType, column_types
 Floats = NDArray[np.float64]
 
 BINS = 16
+_LONGEST_SUM = 10_000_000  # the largest buffer that NumPy allows
 
 # The fields of a column's moments. All but the second describe its finite values. The mean is kept as its distance
 # from the minimum, so that huge values with a small spread lose no digits. The squares are those of the distances from
@@ -104,6 +105,7 @@ def _fill_moments(moments: Floats, by_row: Floats) -> None:
     width, first = choose_bins(moments[LOW], moments[HIGH])
     moments[HISTOGRAM] = np.bincount((np.floor(values * (1 / width)) - first).astype(np.intp), minlength=BINS)
     with np.errstate(over="ignore", invalid="ignore"):
+        np.setbufsize(_LONGEST_SUM)  # Older versions of NumPy sum a buffer at a time, in another order.
         moments[MEAN_OFFSET] = np.where(finite, by_row - moments[LOW], 0).sum() / len(values)
         moments[SQUARES] = np.square(values - moments[LOW] - moments[MEAN_OFFSET]).sum()
 
