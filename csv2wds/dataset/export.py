@@ -13,7 +13,7 @@ from csv2wds.dataset.views import View
 from csv2wds.kernels.encode import encode_json_lines
 from csv2wds.storage.store import Write
 from csv2wds.threads import Pool, usable_cores
-from csv2wds.types import column_types
+from csv2wds.types import ListType, column_type, column_types
 
 # Besides what CSV requires, this covers whatever could mislead a reader that detects the dialect.
 _NEEDS_QUOTES = r'[",;|\t\r\n]|^[ #\x{feff}]| $|^$|^sep='
@@ -37,16 +37,27 @@ def export_json_lines(view: View, write: Write) -> None:
 def export_parquet(view: View, write: Write) -> None:
     """Write Parquet with zstd, holding one row group in memory at a time."""
     file = SimpleNamespace(write=lambda data: write(bytes(data)), closed=False)  # all that Arrow needs of a file
-    with pq.ParquetWriter(file, view.schema, compression="zstd") as writer:
+    loose = _vectors_with_missing_values(view)
+    fields = (pa.field(f.name, pa.list_(loose[f.name].item.arrow)) if f.name in loose else f for f in view.schema)
+    with pq.ParquetWriter(file, schema := pa.schema(fields), compression="zstd") as writer:
         row_group, size = [], 0
         for record_batch in view.batches():
-            row_group.append(record_batch)
+            named = zip(schema.names, record_batch.columns, strict=True)
+            columns = [loose[name].without_length(values) if name in loose else values for name, values in named]
+            row_group.append(pa.RecordBatch.from_arrays(columns, schema=schema))
             size += record_batch.get_total_buffer_size()
             if size > _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(row_group))
                 row_group, size = [], 0
         if row_group:
             writer.write_table(pa.Table.from_batches(row_group))
+
+
+def _vectors_with_missing_values(view: View) -> dict[str, ListType]:
+    """Return the columns to write as lists of any length: older versions of pyarrow cannot store a missing vector."""
+    missing = {each.name for part in view.rows.parts for each in part.stored.manifest.columns if each.missing}
+    kinds = {field.name: column_type(field.type) for field in view.schema if field.name in missing}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, ListType) and kind.length}
 
 
 def _write_lines(view: View, write: Write, format_lines: Callable[[pa.RecordBatch], pa.Array]) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -217,6 +218,9 @@ def _cells_in_a_row(column: Any, field: pa.Field) -> int:
     if not field.type.num_fields and field.type != BYTES.arrow:
         return 1
     first = _to_arrow(_slice(column, 0, _ROWS_SAMPLED), field.name, "A DataFrame")
+    if own := storable_type(first.type):  # Older versions of pyarrow cannot size the views that Polars gives.
+        with suppress(pa.ArrowInvalid):  # `cast_column` reports it.
+            first = own.adopt(arrays.whole(first) if isinstance(first, pa.ChunkedArray) else first)
     return 1 + int(first.nbytes) // 8 // max(1, len(first))
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyarrow.parquet as pq
 import pytest
 import torch
 import webdataset as wds
@@ -137,6 +138,15 @@ def test_an_export_converts_back(stored, layout, extension, tmp_path):
     command("export", stored[layout].url, "-o", file := tmp_path / f"rows.{extension}")
     assert csv2wds.convert(file, tmp_path / "again", types=TYPES).to_arrow() == TABLE
     command("verify", stored[layout].url)
+
+
+def test_parquet_keeps_the_length_of_vectors_unless_one_is_missing(tmp_path):
+    vectors = pa.list_(pa.float32(), 2)
+    table = pa.table({"whole": pa.array([[1, 2], [3, 4]], vectors), "holed": pa.array([[1, 2], None], vectors)})
+    command("export", csv2wds.convert(table, tmp_path / "out").url, "-o", tmp_path / "rows.parquet")
+    exported = pq.read_table(tmp_path / "rows.parquet")
+    assert exported.schema.types == [vectors, pa.list_(pa.float32())]
+    assert exported.to_pydict() == table.to_pydict()
 
 
 def test_append_shuffle_and_split_keep_each_list_with_its_row(tmp_path):
