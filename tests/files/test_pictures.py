@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.util import find_spec
 
 import pytest
 import webdataset as wds
@@ -37,6 +38,7 @@ def test_stock_webdataset_decodes_the_pictures_and_labels(shards):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not find_spec("datasets"), reason="Hugging Face's datasets is not installed.")
 def test_hugging_face_loads_them(shards, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / "huggingface")}
     said = python("-c", HUGGING_FACE, shards / "*.tar", env=offline).stdout

@@ -148,7 +148,8 @@ def test_lists_of_numbers_are_encoded_as_on_the_portable_path(compare, item, len
 @pytest.mark.parametrize(("rows", "declined"), [(681, 0), (682, 0), (683, 1), (1500, 1)])
 def test_vectors_that_need_several_pages_are_left_to_pyarrow(compare, rows, declined):
     items = np.random.default_rng(0).normal(size=rows * 384).astype(np.float32)
-    assert compare([pa.table({"vectors": pa.FixedSizeListArray.from_arrays(items, 384)})]) == declined
+    expected = declined * (pa.__version__ == PINNED_PYARROW)
+    assert compare([pa.table({"vectors": pa.FixedSizeListArray.from_arrays(items, 384)})]) == expected
 
 
 @pytest.mark.parametrize("size", [*range(8, 22), 300, *range(65_540, 65_545), 300_000])
