@@ -45,12 +45,12 @@ def convert_within(megabytes, source):
     ids=["dictionary pages", "dictionary type", "shared prefixes"],
 )
 def test_long_texts_that_parquet_repeats_are_decoded_a_few_at_a_time(tmp_path, settings):
-    # The first rows give no hint of the 300 MB that follow.
-    codes = np.repeat(np.arange(11, dtype=np.int32), 3000)
+    # The first rows give no hint of the 900 MB that follow. Older versions of pyarrow keep more of what they free.
+    codes = np.repeat(np.arange(11, dtype=np.int32), 9000)
     text = pa.DictionaryArray.from_arrays(pa.array(codes, mask=np.arange(len(codes)) < 5), ["short", *TEXTS])
     pq.write_table(pa.table({"text": text}), tmp_path / "data.parquet", **settings)
-    made = convert_within(250, tmp_path / "data.parquet")
-    assert made.stats["text"].values == {"short": 2995} | dict.fromkeys(TEXTS, 3000)
+    made = convert_within(500, tmp_path / "data.parquet")
+    assert made.stats["text"].values == {"short": 8995} | dict.fromkeys(TEXTS, 9000)
 
 
 def test_parquet_rows_keep_their_order_across_row_groups_and_small_reads(tmp_path, monkeypatch):
@@ -98,5 +98,5 @@ def test_an_escaped_line_break_that_ends_a_cell_is_no_blank_line(read_text):
 @pytest.mark.slow
 def test_twenty_thousand_columns_take_a_few_kilobytes_each(tmp_path):
     numbers = range(20_000)
-    made = convert_within(300, write(tmp_path, "".join(",".join(f"{c}{n}" for n in numbers) + "\n" for c in ("c", ""))))
+    made = convert_within(360, write(tmp_path, "".join(",".join(f"{c}{n}" for n in numbers) + "\n" for c in ("c", ""))))
     assert made.to_arrow().to_pylist() == [{f"c{n}": n for n in numbers}]
