@@ -12,6 +12,7 @@ from csv2wds.cli import main
 from tools.servers import free_port
 
 ROOT = Path(__file__).parents[2]
+SITE = Path(__file__).parent / "site"
 
 
 def command(*arguments, expect=0, **options):
@@ -22,7 +23,7 @@ def command(*arguments, expect=0, **options):
 
 
 def environment(**more):
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(ROOT), str(SITE), os.environ.get("PYTHONPATH")]))
     return {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1", **more}
 
 
