@@ -66,8 +66,8 @@ def cluster():
         cluster.grow, cluster.folder = add_node, Path(folder)
         try:
             add_node(include_dashboard=False, no_monitor=True, include_log_monitor=False)
+            ray.init(cluster.address, log_to_driver=False)  # Now, or it may attach to the node that a test removes.
             add_node()
-            ray.init(cluster.address, log_to_driver=False)
             yield cluster
         finally:
             started = [process for node in cluster.list_all_nodes() for process in processes_of(node)]
