@@ -99,6 +99,19 @@ def test_batches_do_not_depend_on_the_store(publish, dataset, layout):
     assert csv2wds.Dataset(url, options).take([999, 3])["id"].to_pylist() == [999, 3]
 
 
+def test_views_do_not_depend_on_the_store(publish, tmp_path):
+    frame = numbered(300).assign(key=lambda rows: rows.id // 10)
+    csv2wds.convert(frame, tmp_path, block_rows=37, shard_rows=200)
+    rows = csv2wds.Dataset(*publish(files_in(tmp_path))).filter("key not in (3, 20)")
+    groups = [list(range(at, at + 10)) for at in range(0, 300, 10) if at not in (30, 200)]
+    assert rows.to_arrow()["id"].to_pylist() == [row for group in groups for row in group]
+    assert sorted(batch["id"].tolist() for batch in csv2wds.Loader(rows.groups("key"), 1, columns=["id"])) == groups
+    windows = csv2wds.Loader(rows.windows(9, by="key"), 5, columns=["id"])
+    assert sorted(window for batch in windows for window in batch["id"].tolist()) == [
+        group[at : at + 9] for group in groups for at in (0, 1)
+    ]
+
+
 @pytest.mark.slow
 def test_forked_workers_read_after_their_parent_has(publish, dataset):
     url, options = publish(files_in(dataset()))
