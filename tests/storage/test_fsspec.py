@@ -166,6 +166,20 @@ def test_the_hub_is_asked_once_for_each_shard_and_its_token_goes_no_further(hub,
         csv2wds.Dataset(url, hub.options)
 
 
+def test_views_of_a_dataset_on_the_hub_give_the_batches_of_those_on_disk(hub):
+    frame = numbered(300).assign(key=lambda rows: rows.id // 10)
+    made = csv2wds.convert(frame, hub.folder / "train", block_rows=37, shard_rows=200)
+
+    def batches(dataset):
+        rows = dataset.filter("key not in (3, 20)")
+        views = [(rows, 40), (rows.groups("key"), 1), (rows.windows(9, by="key"), 8)]
+        return [[batch["id"].tolist() for batch in csv2wds.Loader(view, size, columns=["id"])] for view, size in views]
+
+    streamed = batches(csv2wds.Dataset("hf://datasets/me/data/train", hub.options))
+    assert [len(view) for view in streamed] == [7, 28, 7]
+    assert streamed == batches(made)
+
+
 @pytest.mark.parametrize("source", ["", "/raw", "/raw/part-*.csv", "/raw/part-{1..3}.csv", "/all.parquet"])
 def test_files_on_the_hub_are_sources(hub, tmp_path, source):
     if "parquet" in source:
