@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 
 import csv2wds
+from tests.support.data import numbered
 from tests.support.promises import ids
 
 
@@ -50,6 +51,22 @@ def loader(source, **options):
 def epoch(source, **options):
     """The rows of each batch, with their values checked."""
     return [ids(batch) for batch in (source if isinstance(source, csv2wds.Loader) else loader(source, **options))]
+
+
+def convert_keyed(folder):
+    """30 keys of 10 rows, some of which cross from one block to the next."""
+    frame = numbered(300).assign(key=lambda rows: rows.id // 10)
+    return csv2wds.convert(frame, folder, block_rows=37, shard_rows=200)
+
+
+def keyed_views(dataset):
+    """The rows of all keys but 3 and 20, their groups, and their windows of 9."""
+    rows = dataset.filter("key not in (3, 20)")
+    return rows, rows.groups("key"), rows.windows(9, by="key")
+
+
+def id_batches(view, batch_size):
+    return [batch["id"].tolist() for batch in csv2wds.Loader(view, batch_size, columns=["id"])]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pytest
 
 import csv2wds
 from csv2wds.storage import lease, open_store, public_url
-from tests.storage.places import epoch, files_in, loader
+from tests.storage.places import convert_keyed, epoch, files_in, id_batches, keyed_views, loader
 from tests.support.clouds import Hub
 from tests.support.data import numbered, write_csv_files
 from tests.support.processes import command, python
@@ -167,13 +167,10 @@ def test_the_hub_is_asked_once_for_each_shard_and_its_token_goes_no_further(hub,
 
 
 def test_views_of_a_dataset_on_the_hub_give_the_batches_of_those_on_disk(hub):
-    frame = numbered(300).assign(key=lambda rows: rows.id // 10)
-    made = csv2wds.convert(frame, hub.folder / "train", block_rows=37, shard_rows=200)
+    made = convert_keyed(hub.folder / "train")
 
     def batches(dataset):
-        rows = dataset.filter("key not in (3, 20)")
-        views = [(rows, 40), (rows.groups("key"), 1), (rows.windows(9, by="key"), 8)]
-        return [[batch["id"].tolist() for batch in csv2wds.Loader(view, size, columns=["id"])] for view, size in views]
+        return [id_batches(view, size) for view, size in zip(keyed_views(dataset), (40, 1, 8), strict=True)]
 
     streamed = batches(csv2wds.Dataset("hf://datasets/me/data/train", hub.options))
     assert [len(view) for view in streamed] == [7, 28, 7]

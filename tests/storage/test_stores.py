@@ -12,7 +12,18 @@ import pytest
 import csv2wds
 from csv2wds.storage import NotFound, open_store
 from tests.conftest import S3, need
-from tests.storage.places import epoch, files_in, files_on, loader, slow, unfinished_uploads, upload
+from tests.storage.places import (
+    convert_keyed,
+    epoch,
+    files_in,
+    files_on,
+    id_batches,
+    keyed_views,
+    loader,
+    slow,
+    unfinished_uploads,
+    upload,
+)
 from tests.support.data import numbered, write_csv_files
 from tools import servers
 
@@ -100,15 +111,13 @@ def test_batches_do_not_depend_on_the_store(publish, dataset, layout):
 
 
 def test_views_do_not_depend_on_the_store(publish, tmp_path):
-    frame = numbered(300).assign(key=lambda rows: rows.id // 10)
-    csv2wds.convert(frame, tmp_path, block_rows=37, shard_rows=200)
-    rows = csv2wds.Dataset(*publish(files_in(tmp_path))).filter("key not in (3, 20)")
-    groups = [list(range(at, at + 10)) for at in range(0, 300, 10) if at not in (30, 200)]
-    assert rows.to_arrow()["id"].to_pylist() == [row for group in groups for row in group]
-    assert sorted(batch["id"].tolist() for batch in csv2wds.Loader(rows.groups("key"), 1, columns=["id"])) == groups
-    windows = csv2wds.Loader(rows.windows(9, by="key"), 5, columns=["id"])
-    assert sorted(window for batch in windows for window in batch["id"].tolist()) == [
-        group[at : at + 9] for group in groups for at in (0, 1)
+    convert_keyed(tmp_path)
+    rows, groups, windows = keyed_views(csv2wds.Dataset(*publish(files_in(tmp_path))))
+    kept = [list(range(at, at + 10)) for at in range(0, 300, 10) if at not in (30, 200)]
+    assert rows.to_arrow()["id"].to_pylist() == [row for group in kept for row in group]
+    assert sorted(id_batches(groups, 1)) == kept
+    assert sorted(window for batch in id_batches(windows, 5) for window in batch) == [
+        group[at : at + 9] for group in kept for at in (0, 1)
     ]
 
 
