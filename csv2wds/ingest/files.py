@@ -15,6 +15,7 @@ import pyarrow as pa
 from csv2wds.errors import Error, format_names
 from csv2wds.ingest import parquet
 from csv2wds.ingest.archives import members
+from csv2wds.ingest.chunk_parser import ChunkParser
 from csv2wds.ingest.chunker import Chunker
 from csv2wds.ingest.columns import ColumnSelection, FileColumns, match_columns, require_columns, with_partition_keys
 from csv2wds.ingest.csv.diagnostics import type_notices
@@ -25,7 +26,7 @@ from csv2wds.ingest.input import Findings, Input, Map, NoRows, WrongTypeGuess
 from csv2wds.ingest.jsonl import JsonObjects
 from csv2wds.ingest.notices import Notices, log
 from csv2wds.ingest.options import CsvOptions
-from csv2wds.ingest.reader import ChunkParser, read_unit, survey_chunks, survey_unit
+from csv2wds.ingest.reader import read_unit, survey_chunks, survey_unit
 from csv2wds.ingest.rows import NO_TABLE, Chunk
 from csv2wds.ingest.units import FileUnit, split_into_units
 from csv2wds.threads import Pool
