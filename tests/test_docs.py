@@ -13,6 +13,7 @@ from csv2wds.cli import main
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/recipes.md"  # They need data of their own, which test_recipes.py makes.
 # Users construct no Encoding or Error, and the trainers document their own arguments.
 NOT_OUR_ARGUMENTS = r"Encoding|Error|ExactResume\..*|Trainer.*"
 TRAINERS = ("accelerate", "lightning", "transformers")
@@ -64,7 +65,9 @@ def test_a_public_name_has_an_example_and_explains_its_arguments(module):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("_in_a_folder_with_flights")
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page != RECIPES], ids=lambda page: page.name
+)
 def test_a_pages_python_runs(page):
     names = {"__name__": "__main__"}
     for number, code in enumerate(examples(page), 1):
