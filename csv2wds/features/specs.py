@@ -62,7 +62,7 @@ class Numeric:
     def __post_init__(self) -> None:
         _check_columns(self)
         try:
-            true_or_false("Numeric: normalize", self.normalize)
+            _store(self, "normalize", true_or_false("Numeric: normalize", self.normalize))
         except UsageError as error:  # The likely mistake is Numeric("a", "b").
             raise UsageError(f"{error} To name several columns, pass them as one list.") from None
         if self.fill not in (None, "mean") and not (isinstance(self.fill, Real) and math.isfinite(self.fill)):
@@ -70,11 +70,11 @@ class Numeric:
         name = getattr(self.dtype, "__name__", None) or str(self.dtype or "float32").removeprefix("torch.")
         name = {"float": "float64", "int": "int64"}.get(name, name)
         one_of("Numeric: dtype", name, FLOAT_TYPES + INTEGER_TYPES)
-        object.__setattr__(self, "dtype", name)
-        true_or_false("Numeric: log", self.log)
+        _store(self, "dtype", name)
+        _store(self, "log", true_or_false("Numeric: log", self.log))
         if self.shape is not None:
             sizes = self.shape if isinstance(self.shape, Sequence) else [self.shape]
-            object.__setattr__(self, "shape", tuple(whole_number("Numeric: each size in shape", n, 1) for n in sizes))
+            _store(self, "shape", tuple(whole_number("Numeric: each size in shape", n, 1) for n in sizes))
         limits = [] if self.clip is None else _clip_limits(self.clip)
         if name in INTEGER_TYPES and (self.normalize or self.log or self.fill == "mean"):
             raise UsageError(f"Numeric: normalize, log and fill='mean' give fractions, which {name} cannot hold.")
@@ -124,14 +124,14 @@ class Categorical:
 
     def __post_init__(self) -> None:
         _check_columns(self)
-        whole_number("Categorical: min_count", self.min_count, 1)
+        _store(self, "min_count", whole_number("Categorical: min_count", self.min_count, 1))
         if self.max_values is not None:
-            whole_number("Categorical: max_values", self.max_values, 1)
+            _store(self, "max_values", whole_number("Categorical: max_values", self.max_values, 1))
         if isinstance(buckets := self.hash_buckets, Mapping):
             checked = {name: whole_number(f"Categorical: hash_buckets[{name!r}]", buckets[name], 1) for name in buckets}
-            object.__setattr__(self, "hash_buckets", checked)
+            _store(self, "hash_buckets", checked)
         elif buckets is not None:
-            object.__setattr__(self, "hash_buckets", whole_number("Categorical: hash_buckets", buckets, 1))
+            _store(self, "hash_buckets", whole_number("Categorical: hash_buckets", buckets, 1))
         for words in self.vocabulary.values() if isinstance(self.vocabulary, Mapping) else [self.vocabulary]:
             if words is not None and (isinstance(words, str | set | frozenset) or not hasattr(words, "__len__")):
                 raise UsageError("Categorical: a vocabulary is a list of values, in the order of their codes.")
@@ -203,7 +203,8 @@ class DateParts:
             )
         for part in (parts := [self.parts] if isinstance(self.parts, str) else self.parts):
             one_of("DateParts: each part", part, DATE_PARTS)
-        if true_or_false("DateParts: cyclic", self.cyclic) and "year" in parts:
+        _store(self, "cyclic", true_or_false("DateParts: cyclic", self.cyclic))
+        if self.cyclic and "year" in parts:
             raise UsageError("DateParts: years have no cycle. Give 'year' an entry of its own, without cyclic.")
 
 
@@ -246,9 +247,14 @@ def checked_part(title: str, rows: Any) -> slice | int:
     return slice(*(end if end is None else int(end) for end in ends)) if isinstance(rows, slice) else int(rows)
 
 
+def _store(feature: Feature, name: str, checked: object) -> None:
+    """Replace an argument with its checked form. An encoding could not be saved with NumPy's numbers in it."""
+    object.__setattr__(feature, name, checked)
+
+
 def _check_rows(feature: Feature) -> None:
     if feature.rows is not None:
-        object.__setattr__(feature, "rows", checked_part(type(feature).__name__, feature.rows))
+        _store(feature, "rows", checked_part(type(feature).__name__, feature.rows))
 
 
 def _check_one_name(feature: Label | DateParts | Text) -> None:
@@ -263,7 +269,7 @@ def _check_columns(feature: Numeric | Categorical) -> None:
     _check_rows(feature)
     one_of(f"{title}: keep", feature.keep, ("first", "last"))
     if feature.length is not None:
-        object.__setattr__(feature, "length", length := whole_number(f"{title}: length", feature.length, 1))
+        _store(feature, "length", length := whole_number(f"{title}: length", feature.length, 1))
         if length > MOST_ITEMS:
             raise UsageError(f"{title}: length must be at most {MOST_ITEMS:,}, not {length:,}.")
     elif feature.keep != "first":
@@ -272,7 +278,7 @@ def _check_columns(feature: Numeric | Categorical) -> None:
         left_out = tuple(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str) else (exclude,)
         if not all(isinstance(name, str) for name in left_out):
             raise UsageError(f"{title}: exclude takes names or patterns, not {exclude!r}.")
-        object.__setattr__(feature, "exclude", left_out)
+        _store(feature, "exclude", left_out)
     if isinstance(feature.names, str):
         return
     names = tuple(feature.names) if isinstance(feature.names, Iterable) else ()
@@ -280,7 +286,7 @@ def _check_columns(feature: Numeric | Categorical) -> None:
         raise UsageError(f"{title} needs a column's name or a list of them, not {feature.names!r}.")
     if any(isinstance(name, Feature) for name in names):
         raise UsageError("A list of columns holds names only. Give each Numeric or Categorical an entry of its own.")
-    object.__setattr__(feature, "names", names)
+    _store(feature, "names", names)
 
 
 def _clip_limits(clip: Any) -> list[float]:

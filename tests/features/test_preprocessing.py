@@ -191,3 +191,16 @@ def test_serving_needs_no_torch(data, tmp_path):
         [sys.executable, "-c", script, tmp_path / "encoding.json"], env=environment(), text=True
     )
     assert said == "3.14 1.0 False\n"
+
+
+@pytest.mark.parametrize("true", [np.True_, 1])
+def test_arguments_in_numpys_types_give_the_same_saved_encoding(data, true):
+    def saved(yes, whole):
+        columns = {
+            "x": Numeric("count", yes, log=yes),
+            "c": Categorical("city", whole(2), max_values=whole(1)),
+            "t": DateParts("time", "month", yes),
+        }
+        return Loader(data, 2, columns=columns).encoding.to_json()
+
+    assert Encoding.from_json(saved(true, np.int64)).to_json() == saved(True, int)
