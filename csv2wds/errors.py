@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 
 
@@ -95,6 +95,16 @@ def true_or_false(argument: str, value: object) -> bool:
     if isinstance(value, str) or value not in (True, False):
         raise UsageError(f"{argument} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def text_list(argument: str, value: object) -> list[str]:
+    """Return None, one text or several as a list. A set is sorted, since its order differs from process to process."""
+    if value is None:
+        return []
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise UsageError(f"{argument} must be a string or a list of strings, not {value!r}.")
+    return (sorted if isinstance(value, set | frozenset) else list)(map(str, items))
 
 
 def one_of(argument: str, value: object, choices: Collection[str]) -> None:

@@ -10,6 +10,7 @@ from csv2wds.conversion.options import ConvertOptions
 from csv2wds.conversion.run import run
 from csv2wds.dataset.dataset import Dataset
 from csv2wds.errors import UsageError, format_names, true_or_false
+from csv2wds.shards.commit import checked_dest
 from csv2wds.sizes import size_text
 
 log = logging.getLogger("csv2wds")
@@ -206,16 +207,15 @@ def convert(
     keywords = {name: value for name, value in locals().items() if name in _Keywords.__annotations__}
     if unknown:
         raise UsageError(f"convert has no option {format_names(sorted(unknown))}. See help(csv2wds.convert).")
-    if not isinstance(dest, str | os.PathLike) or not os.fspath(dest):
-        raise UsageError(f"dest must be a folder or a URL such as s3://bucket/prefix, not {dest!r}.")
-    if keywords.pop("type") is not None:
-        keywords["types"] = type
-    if keywords.pop("member") is not None:
-        keywords["members"] = member
-    if true_or_false("no_header", keywords.pop("no_header") or False):
-        keywords["header"] = False
+    dest = checked_dest(dest)
+    keywords["no_header"] = False if true_or_false("no_header", no_header or False) else None
+    for flag, name in (("type", "types"), ("member", "members"), ("no_header", "header")):
+        if (value := keywords.pop(flag)) is not None:
+            if keywords[name] not in (None, value):
+                raise UsageError(f"{flag} and {name} are the same option, and differ here. Give one of them.")
+            keywords[name] = value
     quiet = true_or_false("quiet", keywords.pop("quiet") or False)
-    options = ConvertOptions(os.fspath(dest), split=split, **keywords)
+    options = ConvertOptions(dest, split=split, **keywords)
     run(source, options, (lambda *_: None) if quiet else _ProgressLog())
     datasets = [Dataset(url, storage_options) for url in options.urls]
     return {name: datasets[at] for at, (name, _) in enumerate(options.recipe.split)} or datasets[0]

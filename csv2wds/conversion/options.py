@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from csv2wds.dataset.conditions import Condition
-from csv2wds.errors import UsageError, escape, format_names, one_of, shell_word, true_or_false, whole_number
+from csv2wds.errors import UsageError, escape, format_names, one_of, shell_word, text_list, true_or_false, whole_number
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.shards.options import ShardOptions
 from csv2wds.shards.rows import EXTENSION
@@ -91,6 +91,11 @@ class ConvertOptions:
             raise UsageError("--overwrite replaces the dataset and --append adds to it. Give one of them.")
         if split_by is not None and not split:
             raise UsageError("--split-by needs --split, as in --split train=0.9,val=0.1.")
+        if not isinstance(split_by, str | None):
+            raise UsageError(f"split_by must be the name of one column, not {split_by!r}.")
+        if isinstance(sort_by, set | frozenset):
+            raise UsageError("sort_by needs its columns in order. Give a list, and not a set.")
+        sort_by = text_list("sort_by", sort_by)
         if shuffle and sort_by:
             raise UsageError("--shuffle and --sort-by each decide the order of the rows. Give one of them.")
         if ray_address is not None and engine != "ray":
@@ -104,13 +109,13 @@ class ConvertOptions:
         self.recipe = Recipe(
             CsvOptions(**csv),
             replace(shards, members=member_columns),
-            tuple(map(Condition.parse, [where] if isinstance(where, str) else where or ())),
-            tuple([drop_missing] if isinstance(drop_missing, str) else drop_missing or ()),
+            tuple(map(Condition.parse, text_list("where", where))),
+            tuple(text_list("drop_missing", drop_missing)),
             true_or_false("shuffle", shuffle or False),
             whole_number("seed", seed, 0),
             _shares(split) if split else (),
             split_by,
-            tuple(dict.fromkeys([sort_by] if isinstance(sort_by, str) else sort_by or ())),
+            tuple(dict.fromkeys(sort_by)),
             file_columns,
         )
         self.threads = usable_cores() if threads is None else whole_number("threads", threads, 1)
@@ -149,8 +154,8 @@ def stored_shares(flags: str | None) -> tuple[tuple[str, float], ...]:
 
 
 def _shares(split: str | Mapping[str, float]) -> tuple[tuple[str, float], ...]:
-    pairs = [part.partition("=")[::2] for part in split.split(",")] if isinstance(split, str) else split.items()
     try:
+        pairs = [part.partition("=")[::2] for part in split.split(",")] if isinstance(split, str) else split.items()
         shares = tuple((name.strip(), float(share)) for name, share in pairs)
     except (ValueError, TypeError, AttributeError):
         raise UsageError(f"--split must be names and shares, as in train=0.9,val=0.1, not {split!r}.") from None

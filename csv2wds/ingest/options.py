@@ -2,11 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from csv2wds.errors import UsageError, format_names, one_of, true_or_false, whole_number
+from csv2wds.errors import UsageError, format_names, one_of, text_list, true_or_false, whole_number
 from csv2wds.types import TYPE_NAMES, ColumnType, requested_type
 from csv2wds.types.lists import DEFAULT_SEPARATOR
 
@@ -149,12 +149,10 @@ def _encoding(value: object) -> str | None:
 
 
 def _strings(argument: str, value: object) -> tuple[str, ...]:
-    items = (value,) if isinstance(value, str) else tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(isinstance(item, str) for item in items):
-        raise UsageError(f"{argument} must be a string or a list of strings, not {value!r}.")
-    if any(re.search("[\ud800-\udfff]", str(item)) for item in items):
+    items = text_list(argument, value)
+    if any(re.search("[\ud800-\udfff]", item) for item in items):
         raise UsageError(f"{argument} holds bytes that are not text in this terminal's encoding: {value!r}.")
-    return tuple(map(str, items))
+    return tuple(items)
 
 
 def _names(argument: str, value: object) -> tuple[str, ...] | None:

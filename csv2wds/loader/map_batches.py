@@ -1,6 +1,5 @@
 """`map_batches`: applies a function to every row of a dataset, on any number of ranks, and writes a new dataset."""
 
-import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, closing
 from typing import Any
@@ -13,7 +12,7 @@ from csv2wds.arrays import take_rows
 from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.dataset.dataset import Dataset
 from csv2wds.dataset.spans import Groups
-from csv2wds.errors import Error, UsageError, format_names, true_or_false
+from csv2wds.errors import Error, UsageError, format_names, text_list, true_or_false
 from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.features.fitting import Columns
 from csv2wds.features.span_builder import WindowBuilder
@@ -29,7 +28,7 @@ from csv2wds.loader.ranks import decoding_threads, detect_rank, given_rank
 from csv2wds.loader.select import EpochPlan
 from csv2wds.plan.batching import Batching
 from csv2wds.ragged import Ragged
-from csv2wds.shards.commit import Destination, claim, writable_store
+from csv2wds.shards.commit import Destination, checked_dest, claim, writable_store
 from csv2wds.shards.manifest import SourceRecord
 from csv2wds.shards.options import ShardOptions
 from csv2wds.shards.packer import Naming, Written, write_shards
@@ -98,15 +97,17 @@ def map_batches(
         >>> scored.to_arrow().column_names
         ['flight', 'km']
     """
-    overwrite = true_or_false("overwrite", overwrite or False)
+    dest, overwrite = checked_dest(dest), true_or_false("overwrite", overwrite or False)
+    if not callable(function):
+        raise UsageError(f"function must be a function of a batch, not {function!r}.")
     options = LoaderOptions(Batching(batch_size, None), output, shuffle=False)
     rank_info = given_rank(rank, world_size) or detect_rank()
     if rank_info.world_size > 1 and rank_info != detect_rank():
         raise UsageError("map_batches runs on all ranks of the job, or with rank=0, world_size=1 on this one alone.")
     wanted = CsvOptions(types=types).types or {}
     shards = ShardOptions.parse(layout, shard_size, shard_rows, block_rows)
-    keep, transfer = [keep] if isinstance(keep, str) else list(keep), DeviceTransfer(device, pin_memory=False)
-    store = writable_store(os.fspath(dest), storage_options)
+    keep, transfer = text_list("keep", keep), DeviceTransfer(device, pin_memory=False)
+    store = writable_store(dest, storage_options)
     with ExitStack() as stack:
         group = stack.enter_context(closing(RankGroup(rank_info, "no dataset was committed")))
         feed = open_feed(source, options, columns, stats_from, None, None, storage_options, keep=keep)
@@ -140,7 +141,7 @@ def map_batches(
             done = group.gather((schema, write_shards(tables, schema, store, shards, naming, pool)))
         group.on_rank_zero(lambda: _commit(claimed[0], feed, shards.layout, done))
     if rank_info.rank == 0:
-        explain_if_named_like_a_file(os.fspath(dest), [os.fspath(dest)], "dest")
+        explain_if_named_like_a_file(dest, [dest], "dest")
     return Dataset(dest, storage_options)
 
 

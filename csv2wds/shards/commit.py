@@ -5,6 +5,7 @@ are an unfinished run's, so that the next run can keep or clear them and leave a
 """
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -37,6 +38,13 @@ RunIdentity = Callable[[], str | None]
 
 class _Occupied(Error):
     """The destination holds a dataset, and no run is unfinished there."""
+
+
+def checked_dest(dest: object) -> str:
+    """Return the argument `dest` as text. An empty one would stand for the current folder."""
+    if not isinstance(dest, str | os.PathLike) or not os.fspath(dest):
+        raise UsageError(f"dest must be a folder or a URL such as s3://bucket/prefix, not {dest!r}.")
+    return os.fspath(dest)
 
 
 def writable_store(url: str, storage_options: Mapping[str, Any] | None) -> WritableStore:

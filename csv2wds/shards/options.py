@@ -31,7 +31,7 @@ class ShardOptions:
         block_rows: int | None = None,
     ) -> Self:
         one_of("layout", layout := layout or cls.layout, LAYOUTS)
-        if block_rows is not None and whole_number("block_rows", block_rows, 1) > MOST_BLOCK_ROWS:
+        if block_rows is not None and (block_rows := whole_number("block_rows", block_rows, 1)) > MOST_BLOCK_ROWS:
             raise UsageError(f"block_rows must be at most {MOST_BLOCK_ROWS:,}, not {block_rows:,}.")
         if shard_rows is None:
             size = cls.shard_size if shard_size is None else parse_size("shard_size", shard_size, least=4096)

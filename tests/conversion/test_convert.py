@@ -78,6 +78,15 @@ def test_a_dest_inside_the_source_is_not_read_back(tmp_path):
         ({"where": "id == __import__('os')"}, "not a value of column 'id'"),
         ({"where": "name < 5"}, "is text"),
         ({"drop_missing": "lable"}, "Did you mean 'label'"),
+        ({"split": [0.9, 0.1]}, "must be names and shares"),
+        ({"split": "a=0.5,b=0.5", "split_by": ["id", "name"]}, "split_by must be the name of one column"),
+        ({"sort_by": {"id", "name"}}, "sort_by needs its columns in order"),
+        ({"sort_by": True}, "sort_by must be a string or a list of strings"),
+        ({"drop_missing": True}, "drop_missing must be a string or a list of strings"),
+        ({"where": len}, "where must be a string or a list of strings"),
+        ({"types": {"id": "int8"}, "type": {"half": "string"}}, "type and types are the same option"),
+        ({"members": {"cls": "id"}, "member": {"txt": "name"}}, "member and members are the same option"),
+        ({"header": True, "no_header": True}, "no_header and header are the same option"),
     ],
 )
 def test_wrong_options_say_what_to_do_and_leave_no_file(tmp_path, options, message):
@@ -121,3 +130,9 @@ def test_the_aliases_of_the_commands_flags_are_taken(tmp_path):
     (tmp_path / "a.csv").write_text("a,1\nb,2\n")
     data = csv2wds.convert(tmp_path / "a.csv", tmp_path / "out", no_header=True, names=["s", "n"], type={"n": str})
     assert data.to_arrow().to_pydict() == {"s": ["a", "b"], "n": ["1", "2"]}
+
+
+def test_the_names_of_columns_may_be_a_pandas_index(tmp_path):
+    frame = numbered(10)[::-1]
+    dataset = csv2wds.convert(frame, tmp_path, sort_by=frame.columns[:2], drop_missing=frame[["id", "name"]].columns)
+    assert dataset.to_arrow()["id"].to_pylist() == list(range(10))

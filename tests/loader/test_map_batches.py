@@ -97,3 +97,15 @@ def test_three_ranks_write_one_dataset_or_none(dataset, tmp_path):
     assert not (tmp_path / "failed/manifest.json").exists()
     again = csv2wds.map_batches(dataset(2), tmp_path / "failed", lambda batch: batch["id"], 8)
     assert [path.name for path in (tmp_path / "failed").glob("shard*")] == [again.pattern.rpartition("/")[2]]
+
+
+def test_an_empty_dest_is_refused_and_not_taken_for_the_current_folder(dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Error, match="dest must be a folder"):
+        map_batches(dataset(), "", lambda batch: batch["id"], 500)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_set_of_kept_columns_has_the_same_order_in_every_process(dataset, tmp_path):
+    scored = map_batches(dataset(), tmp_path, lambda batch: batch["id"], 500, keep={"name", "id", "half"})
+    assert scored.schema.names == ["half", "id", "name", "prediction"]
