@@ -145,7 +145,9 @@ def distinct(cells: pa.Array) -> tuple[pa.Array, NDArray[np.int32]]:
     return encoded.dictionary, numbers(encoded.indices, np.int32)
 
 
-def whole(column: pa.ChunkedArray) -> pa.Array:
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
     if column.num_chunks == 1:
         return column.chunk(0)
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)

@@ -4,16 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from csv2wds.conversion.options import stored_shares
 from csv2wds.errors import python_literal
 from csv2wds.shards.manifest import Manifest
 from csv2wds.stats.statistics import Column
-from csv2wds.types import stored_type
+from csv2wds.types import INT64, stored_type
 
 _LABEL_NAME = re.compile(r"(?i)(.*[\W_])?(labels?|target|class|outcome)|y|cls")
 _FEW_VALUES, _MOST_LISTS = 20, 3
 _LIST_CHARACTERS = 50  # of the names in one entry, so that its line fits most terminals
-_INT64_MAX = 2**63 - 1
 
 
 class _Entry(NamedTuple):
@@ -26,7 +24,7 @@ class _Entry(NamedTuple):
 
 def example(urls: Sequence[str], manifests: Sequence[Manifest]) -> str:
     """Return code that loops over a dataset. Of several splits, it trains on one, and encodes the others alike."""
-    shares = stored_shares(manifests[0].split) or (("", 1.0),)
+    shares = list(manifests[0].split_shares.items()) or [("", 1.0)]
     training = max(range(len(urls)), key=lambda at: ("train" in shares[at][0].casefold(), shares[at][1]))
     entries = _entries(manifests[training])
     keys = [entry.key for entry in entries]
@@ -106,7 +104,7 @@ def _label_entry(column: Column) -> _Entry:
         return _Entry("y", f"csv2wds.Categorical({code})", f"{comment} Its codes start at 1, and 0 is missing.")
     if column.missing:
         comment += " It is NaN where missing."
-    is_plain = kind.limits and not column.missing and (column.max or 0) <= _INT64_MAX
+    is_plain = kind.limits and not column.missing and (column.max or 0) <= INT64.limits[1]
     return _Entry("y", code if is_plain else f"csv2wds.Numeric({code})", comment)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from csv2wds import patterns
 from csv2wds.conversion.options import Recipe
+from csv2wds.ingest.columns import speller
 
 
 def has_patterns(recipe: Recipe) -> bool:
@@ -14,12 +15,7 @@ def has_patterns(recipe: Recipe) -> bool:
 
 def with_names(recipe: Recipe, known: Sequence[str], key: Callable[[str], str]) -> Recipe:
     """Return the recipe with names only. Two names are the same if their keys are."""
-    csv, by_key = recipe.csv, {key(name): name for name in known}
-
-    def spelled(name: str) -> str:
-        return name if name in exact else by_key.get(key(name), name)
-
-    exact = set(known)
+    csv, spelled, exact = recipe.csv, speller(known, key), set(known)
     columns = csv.columns and patterns.expand(map(spelled, csv.columns), known, "--columns")
     if csv.exclude:
         columns = patterns.without(columns or known, map(spelled, csv.exclude), known, "--exclude")

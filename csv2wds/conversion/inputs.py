@@ -14,7 +14,7 @@ from csv2wds.conversion.options import ConvertOptions, Recipe
 from csv2wds.conversion.packed_files import InputWithFiles, Place
 from csv2wds.dataset.views import View
 from csv2wds.errors import Error, UnknownColumn, UsageError, escape, unknown_column
-from csv2wds.ingest.columns import match_key, require_every_column
+from csv2wds.ingest.columns import match_key, require_every_column, speller
 from csv2wds.ingest.datasets import DatasetInput, stored_bytes
 from csv2wds.ingest.discovery import find_files
 from csv2wds.ingest.files import FileInput, column_names
@@ -80,11 +80,7 @@ def _with_files(
 ) -> tuple[_Found, Recipe]:
     """Return sources whose inputs have the columns of --files too, and the recipe with those among its columns."""
     known = found.column_names()
-    by_key = {key(name): name for name in known} | {name: name for name in known}
-
-    def spelled(name: str) -> str:
-        return by_key.get(name) or by_key.get(key(name), name)
-
+    spelled = speller(known, key)
     files = {name: spelled(column) for name, column in recipe.files}
     for name, column in files.items():
         if column not in known:

@@ -148,11 +148,6 @@ def _members(given: object, layout: str | None) -> tuple[tuple[str, str], ...]:
     return members
 
 
-def stored_shares(flags: str | None) -> tuple[tuple[str, float], ...]:
-    """Read the names and shares back from `Recipe.split_flags`."""
-    return _shares(flags.split()[1]) if flags else ()
-
-
 def _shares(split: str | Mapping[str, float]) -> tuple[tuple[str, float], ...]:
     try:
         pairs = [part.partition("=")[::2] for part in split.split(",")] if isinstance(split, str) else split.items()

@@ -11,10 +11,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
-import xxhash
 
 from csv2wds.conversion.accounting import Ledger
 from csv2wds.conversion.options import Recipe
+from csv2wds.digests import digest
 from csv2wds.ingest.input import Input
 from csv2wds.records import from_json, to_json
 from csv2wds.shards.commit import Destination
@@ -49,15 +49,11 @@ class ShardNote:
 def lineage(recipe: Recipe, sources: Sequence[SourceRecord]) -> list[str | None]:
     """Item n is a digest of the recipe and the first n sources, or None if one of them has no version to compare."""
     # In a shuffle or a sort, every shard depends on all sources.
-    digests: list[str | None] = [_digest(recipe, len(sources) if recipe.reorders else 0)]
+    digests: list[str | None] = [digest((recipe, len(sources) if recipe.reorders else 0))]
     for source in sources:
         known = digests[-1] and source.version is not None
-        digests.append(_digest(digests[-1], source.url, source.size, source.version) if known else None)
+        digests.append(digest((digests[-1], source.url, source.size, source.version)) if known else None)
     return digests
-
-
-def _digest(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
 def valid_notes(destination: Destination, digests: Sequence[str | None]) -> list[ShardNote]:
@@ -123,12 +119,12 @@ class KeptShards:
     def put_note(self, shard: Shard, blocks: list[Block], resumable: bool) -> None:
         """Let a later run keep a shard that this one has just finished."""
         current = self._ledger.current
-        if self._digests and (digest := self._digests[current + 1]):
+        if self._digests and (seen := self._digests[current + 1]):
             # Else a rerun would keep rows of another version, if the file were put back as it was.
             self._require_unchanged(current)
             finished = self._ledger.sources[self._sources_noted : current]
             self._sources_noted += len(finished)
-            note = ShardNote(shard, list(map(list, blocks)), resumable, self._reading, current + 1, digest, finished)
+            note = ShardNote(shard, list(map(list, blocks)), resumable, self._reading, current + 1, seen, finished)
             self.destination.put_note(shard.name, json.dumps(to_json(note)).encode())
 
     def _read_back(self, note: ShardNote, decoder: Decoder, pool: Pool) -> bool:

@@ -55,7 +55,7 @@ def export_parquet(view: View, write: Write) -> None:
 
 def _vectors_with_missing_values(view: View) -> dict[str, ListType]:
     """Return the columns to write as lists of any length: older versions of pyarrow cannot store a missing vector."""
-    missing = {each.name for part in view.rows.parts for each in part.stored.manifest.columns if each.missing}
+    missing = {name for part in view.rows.parts for name in part.stored.with_missing}
     kinds = {field.name: column_type(field.type) for field in view.schema if field.name in missing}
     return {name: kind for name, kind in kinds.items() if isinstance(kind, ListType) and kind.length}
 

@@ -16,9 +16,9 @@ from csv2wds.kernels.samples import NumberSpec
 from csv2wds.shards.manifest import Manifest
 from csv2wds.shards.reader import Data
 from csv2wds.types import column_type
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 _MOST_COLUMNS = 8
-_EXACT_IN_FLOAT64 = 2**53  # The kernel takes the number that fills gaps as a float.
 
 
 class NumberDecoder:
@@ -37,7 +37,7 @@ class NumberDecoder:
                 return None
             if not kind.limits:
                 specs.append(NumberSpec([column.name], "float64"))
-            elif abs(below) < _EXACT_IN_FLOAT64 and (column.max or 0) < 2**63:
+            elif abs(below) < EXACT_IN_FLOAT64 and (column.max or 0) < 2**63:  # The kernel takes the fill as a float.
                 specs.append(NumberSpec([column.name], "int64", fill=[below] if column.missing else None))
             else:
                 return None

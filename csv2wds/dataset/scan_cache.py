@@ -15,6 +15,7 @@ import xxhash
 
 from csv2wds.arrays import Ints
 from csv2wds.dataset.column_reads import Unverified
+from csv2wds.digests import digest
 from csv2wds.errors import Error
 from csv2wds.hashing import checksum
 from csv2wds.storage.once import compute_once
@@ -24,10 +25,6 @@ _PLACE_FIELDS = 3  # before a block's own numbers: the offset, the length and th
 
 def default_cache_dir() -> str:
     return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "csv2wds")
-
-
-def digest(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
 def cached(question: Sequence[object], answer: Callable[[], pa.Table], cache_dir: str | None) -> pa.Table:
@@ -94,7 +91,7 @@ class BlockNotes:
 
 
 def _folder(question: Sequence[object], cache_dir: str | None) -> Path:
-    return Path(cache_dir or default_cache_dir()).expanduser() / "scans" / digest(*question)
+    return Path(cache_dir or default_cache_dir()).expanduser() / "scans" / digest(tuple(question))
 
 
 def _write_table(folder: Path, table: pa.Table) -> None:

@@ -15,7 +15,8 @@ import pyarrow as pa
 from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask, edges_of
 from csv2wds.dataset.scan import scan
-from csv2wds.dataset.scan_cache import BlockNotes, Note, digest
+from csv2wds.dataset.scan_cache import BlockNotes, Note
+from csv2wds.digests import digest
 from csv2wds.hashing import derive
 from csv2wds.kernels.views import draw_range
 from csv2wds.shards.stored import StoredDataset
@@ -64,7 +65,7 @@ class Subset:
     @cached_property
     def key(self) -> str:
         """Identifies these rows and their values, wherever they are stored."""
-        return digest(self.parent.key, self.call, self.seed) if self.parent else self.stored.manifest.fingerprint
+        return digest((self.parent.key, self.call, self.seed)) if self.parent else self.stored.manifest.fingerprint
 
     @cached_property
     def with_missing(self) -> frozenset[str]:

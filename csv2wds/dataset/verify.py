@@ -116,7 +116,7 @@ class _BlockChecker:
     def _extent(self, number: int) -> tuple[int, int]:
         """Return where a block begins and ends in its tar, including its header and its padding."""
         block = self._index[number]
-        return max(0, block.offset - self._header_bytes), block.offset + block.length + -block.length % tar.RECORD
+        return max(0, block.offset - self._header_bytes), tar.padded(block.offset + block.length)
 
     def _decode(self, number: int, extent: memoryview) -> pa.RecordBatch:
         """Return a block's rows, or raise `Damaged` to say what is wrong with it."""

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints, edges_of
-from csv2wds.dataset.scan_cache import digest
 from csv2wds.dataset.subsets import FirstBlocks, Subset
+from csv2wds.digests import digest
 from csv2wds.errors import Error, UsageError, escape, format_names, warn
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.types import column_type
@@ -91,7 +91,7 @@ class View(ABC):
     @cached_property
     def key(self) -> str:
         """Identifies the samples and their values, wherever they are stored."""
-        return self.rows.parts[0].key if self.is_plain else digest([part.key for part in self.rows.parts], self.call)
+        return self.rows.parts[0].key if self.is_plain else digest(([part.key for part in self.rows.parts], self.call))
 
     @property
     def name(self) -> str:
@@ -267,4 +267,4 @@ class Rows(View):
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _MOST_DESCRIBED else f"{text[:_MOST_DESCRIBED]}... ({digest(text)[:12]})"
+    return text if len(text) <= _MOST_DESCRIBED else f"{text[:_MOST_DESCRIBED]}... ({digest((text,))[:12]})"

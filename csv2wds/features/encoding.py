@@ -264,5 +264,5 @@ def _to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     if pa.types.is_decimal(values.type) and values.type.scale > 0:  # Arrow's direct cast can miss the nearest float.
         return values.cast(pa.string()).cast(pa.float64())
     if (given := storable_type(values.type)) and given.family == "number":
-        return given.adopt(whole(values) if isinstance(values, pa.ChunkedArray) else values)
+        return given.adopt(whole(values))
     return values

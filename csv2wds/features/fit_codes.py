@@ -94,7 +94,7 @@ def _checked_words(given: Any, kind: ColumnType, subject: str) -> pa.Array:
         words = given if isinstance(given, pa.Array | pa.ChunkedArray) else pa.array(given, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise UsageError(f"{subject} must be a list of values of one type ({escape(str(error), 100)}).") from None
-    words = arrays.whole(words) if isinstance(words, pa.ChunkedArray) else words
+    words = arrays.whole(words)
     if not len(words) or words.null_count:
         raise UsageError(f"{subject} is empty, or holds a missing value. Those get code 0, so leave it out.")
     own = storable_type(words.type)

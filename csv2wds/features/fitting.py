@@ -15,12 +15,10 @@ from csv2wds.features.fit_codes import fit_categorical, fit_label, is_fitted_by_
 from csv2wds.features.fit_numbers import fit_numeric
 from csv2wds.features.specs import Categorical, DateParts, Feature, Label, Numeric, Text
 from csv2wds.features.warnings import warn_of_held_out_split, warn_of_missing_text, warn_of_nan_and_rounding
-from csv2wds.types import DATE, ListType, column_type, list_type
+from csv2wds.types import DATE, INT64, ListType, column_type, list_type
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 Columns = Encoding | Mapping[str, str | Iterable[str] | Feature] | Iterable[str] | None
-
-_INT64_MAX = 2**63 - 1
-_EXACT_IN_FLOAT64 = 2**53  # Every integer up to this is a float64.
 
 
 def fit(columns: Columns, data: DatasetStats, stats: DatasetStats | None, *, exact: bool) -> Encoding:
@@ -149,7 +147,7 @@ def _plain_dtype(name: str, data: DatasetStats, stats: DatasetStats, exact: bool
         return kind.tensor_dtype
     # Integers need floats to hold NaN. Looking at `stats` too gives validation batches the dtype of training batches.
     has_missing = data.has_gaps(name) or stats.has_gaps(name)
-    fits = data.magnitude(name) <= _EXACT_IN_FLOAT64 if has_missing else data.value_range(name)[1] <= _INT64_MAX
+    fits = data.magnitude(name) <= EXACT_IN_FLOAT64 if has_missing else data.value_range(name)[1] <= INT64.limits[1]
     if not exact and not fits:
         problem = (
             "has missing values, so it would load as float64, which would round its largest values"

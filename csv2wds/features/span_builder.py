@@ -137,5 +137,5 @@ def _in_windows(values: Any, size: int) -> Any:
     if isinstance(values, list):
         return [values[start:stop] for start, stop in pairwise(range(0, len(values) + 1, size))]
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return pa.FixedSizeListArray.from_arrays(values if isinstance(values, pa.Array) else arrays.whole(values), size)
+        return pa.FixedSizeListArray.from_arrays(arrays.whole(values), size)
     return values if isinstance(values, Ragged) else values.reshape(-1, size, *values.shape[1:])

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from csv2wds.errors import UsageError, one_of, true_or_false, whole_number
 from csv2wds.kernels.samples import DATE_PARTS
 from csv2wds.types.lists import MOST_ITEMS
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 INTEGER_TYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
@@ -78,7 +79,9 @@ class Numeric:
         limits = [] if self.clip is None else _clip_limits(self.clip)
         if name in INTEGER_TYPES and (self.normalize or self.log or self.fill == "mean"):
             raise UsageError(f"Numeric: normalize, log and fill='mean' give fractions, which {name} cannot hold.")
-        if name in INTEGER_TYPES and any(each % 1 or abs(each) > 2**53 for each in [float(self.fill or 0), *limits]):
+        if name in INTEGER_TYPES and any(
+            each % 1 or abs(each) > EXACT_IN_FLOAT64 for each in [float(self.fill or 0), *limits]
+        ):
             raise UsageError(f"Numeric: with {name}, fill and clip must be whole numbers, up to 2**53.")
 
 

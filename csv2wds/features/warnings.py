@@ -1,6 +1,5 @@
 """The warnings about a loader's `columns`: what will surprise a model later, said at the start."""
 
-import re
 from collections.abc import Sequence
 
 from csv2wds.errors import format_names, python_literal, warn
@@ -33,8 +32,7 @@ def warn_of_held_out_split(fitted: list[str], data: DatasetStats) -> None:
 
 def _training_split_beside(dataset: StoredDataset) -> str | None:
     """If this is a split that is not for training, name one that is: any with "train" in its name, or the largest."""
-    flags = re.match(r"--split (\S+)", dataset.manifest.split or "")
-    shares = {name: float(share) for name, share in re.findall(r"([^,=]+)=([\d.e-]+)", flags[1] if flags else "")}
+    shares = dataset.manifest.split_shares
     own = dataset.store.url.rstrip("/").rpartition("/")[2]
     if own not in shares:
         return None

@@ -1,7 +1,7 @@
 """Matches columns by name, between files and with the names that options give."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from csv2wds.errors import Error, format_names, unknown_column
@@ -14,6 +14,12 @@ FileColumns = tuple[str, list[str]]  # the name of a file, and of its columns
 def match_key(name: str) -> str:
     """Return a key that is the same for names that differ only in letter case, spaces and underscores."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def speller(known: Sequence[str], key: Callable[[str], str]) -> Callable[[str], str]:
+    """Return a function that gives a name as `known` spells it, if one of those is the same or has the same key."""
+    exact, by_key = set(known), {key(name): name for name in known}
+    return lambda name: name if name in exact else by_key.get(key(name), name)
 
 
 def match_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:

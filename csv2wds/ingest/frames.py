@@ -194,7 +194,7 @@ def cast_column(
     reason = f"it is {'decimal' if is_decimal else own or values.type}"
     if own is not None and (requested or target.family == ("number" if is_decimal else own.family)):
         try:
-            values = arrays.whole(values) if isinstance(values, pa.ChunkedArray) and own != target else values
+            values = arrays.whole(values) if own != target else values
             if isinstance(values, pa.ChunkedArray):
                 return pa.chunked_array(map(own.adopt, values.chunks), field.type)
             values = own.adopt(values)
@@ -220,7 +220,7 @@ def _cells_in_a_row(column: Any, field: pa.Field) -> int:
     first = _to_arrow(_slice(column, 0, _ROWS_SAMPLED), field.name, "A DataFrame")
     if own := storable_type(first.type):  # Older versions of pyarrow cannot size the views that Polars gives.
         with suppress(pa.ArrowInvalid):  # `cast_column` reports it.
-            first = own.adopt(arrays.whole(first) if isinstance(first, pa.ChunkedArray) else first)
+            first = own.adopt(arrays.whole(first))
     return 1 + int(first.nbytes) // 8 // max(1, len(first))
 
 

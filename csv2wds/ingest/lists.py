@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints
-from csv2wds.errors import format_names, type_flag
+from csv2wds.errors import counted, format_names, type_flag
 from csv2wds.ingest.csv.evidence import Trait
-from csv2wds.kernels.parse import EXACT_IN_FLOAT
 from csv2wds.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, ColumnType, ListType, list_type
 from csv2wds.types.list_cells import split_cell
 from csv2wds.types.lists import DEFAULT_SEPARATOR
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})")
 _FRACTION = re.compile(r"-?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?|inf|Infinity|NaN)")
@@ -32,7 +32,7 @@ def number_traits(words: Iterable[str]) -> int:
         if _FRACTION.fullmatch(word):
             traits |= Trait.FLOAT_ITEM
         elif _INTEGER.fullmatch(word) and -(2**63) <= (number := int(word)) < 2**63:
-            traits |= Trait.INTEGER_ITEM | Trait.ROUNDED * (abs(number) > EXACT_IN_FLOAT)
+            traits |= Trait.INTEGER_ITEM | Trait.ROUNDED * (abs(number) > EXACT_IN_FLOAT64)
         else:
             traits |= Trait.TEXT_ITEM
     return traits
@@ -93,6 +93,6 @@ def explain_bad_list(name: str, cell: str, type: ListType, separator: str, *, re
         advice = f"Pass --list-separator '{marks[0]}'" if marks else "Correct the cell, pass another --type"
         return f"{subject} has the item {format_names([word[:_SHOWN_CHARACTERS]])}, which is no {type.item}", advice
     if type.length and len(items) != type.length:
-        reason = f"{subject} has {len(items):,} item{'s' * (len(items) != 1)}, but {type} has {type.length:,}"
+        reason = f"{subject} has {counted(len(items), 'item')}, but {type} has {type.length:,}"
         return reason, f"Pass {type_flag(name, f'{type.item}[]')} for lists of any length"
     return f"{subject} is not a list of {type.item}, {whose}", f"Pass {type_flag(name, type)} to read it as one"

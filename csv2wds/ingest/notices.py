@@ -3,6 +3,8 @@
 import logging
 from dataclasses import dataclass, field
 
+from csv2wds.errors import counted
+
 log = logging.getLogger("csv2wds")
 
 
@@ -23,5 +25,5 @@ class Notices:
         messages = {}
         for topic, (message, files) in self._topics.items():
             more = len(files) - 1
-            messages[topic] = message + f" The same applies to {more:,} more file{'s' * (more > 1)}." * (more > 0)
+            messages[topic] = message + f" The same applies to {counted(more, 'more file')}." * (more > 0)
         return messages

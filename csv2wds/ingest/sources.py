@@ -27,7 +27,7 @@ from csv2wds.storage.store import Damaged, Unavailable
 
 # Rarer extensions, such as .data, are left out, since a dataset's folder may well have one.
 _FILE_OR_PATTERN = re.compile(r"[*{]|\.(csv|tsv|txt|psv|gz|zst|bz2|xz|zip|parquet|jsonl|ndjson)$", re.IGNORECASE)
-_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)\}*$", re.IGNORECASE)
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz)\}*$", re.IGNORECASE)
 _NAME_TYPES = (str, os.PathLike, Dataset)
 
 

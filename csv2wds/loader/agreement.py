@@ -16,8 +16,8 @@ from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
-import xxhash
 
+from csv2wds.digests import short_digest
 from csv2wds.errors import warn
 from csv2wds.loader.feed import Feed
 from csv2wds.loader.select import EpochPlan
@@ -103,7 +103,7 @@ def _name_of_loop(feed: Feed) -> str:
         if not frame.f_code.co_flags & inspect.CO_GENERATOR and frame.f_code.co_name != "__next__":
             lines.append((frame.f_code.co_name, frame.f_lineno))
         frame = frame.f_back
-    place = _digest(feed.folder_names, lines)
+    place = short_digest((feed.folder_names, lines))
     _loops_begun[place] += 1
     return f"{place}/{_loops_begun[place]}"
 
@@ -111,7 +111,7 @@ def _name_of_loop(feed: Feed) -> str:
 def _describe(feed: Feed, plan: EpochPlan) -> dict[str, str]:
     """Return what decides a loop's steps and rows. Causes come before the things that follow from them."""
     options, settings, position = plan.options, plan.schedule.settings, plan.position
-    data = [feed.identity(source, None) for source in range(feed.source_count)]
+    data = [feed.identity(source) for source in range(feed.source_count)]
     views = [each.view or "" for each in data]
     shares_an_order = (options.shuffle or any("balance=" in each for each in views)) and not options.resample
     offsets = [each.left and (each.left.starts.tolist(), each.left.lengths.tolist()) for each in position.cursors]
@@ -129,10 +129,10 @@ def _describe(feed: Feed, plan: EpochPlan) -> dict[str, str]:
         "steps_per_epoch": options.steps_per_epoch,
         "the mix": settings.weights,
         "the view": "; ".join(filter(None, views)) or None,
-        _VERSION: f"{_digest(data)[:8]} ({sum(each.rows for each in data):,} rows)" if data[0].rows else None,
+        _VERSION: f"{short_digest(data)[:8]} ({sum(each.rows for each in data):,} rows)" if data[0].rows else None,
         _EPOCH: position.epoch if options.shuffle or not options.epoch_is_pass else None,
         _STEP: position.step,
-        _STATE: _digest(offsets, passes)[:8],
+        _STATE: short_digest((offsets, passes))[:8],
     }
     return {name: str(value) for name, value in described.items()}
 
@@ -145,10 +145,6 @@ def _warn(*pair: tuple[int, dict[str, str]]) -> None:
         f"rank {other_rank}. Rows are lost and repeated, or a rank runs out of batches before the others. "
         + _CURES.get(name, f"Pass the same {name.removeprefix('the ')} on every rank.")
     )
-
-
-def _digest(*parts: object) -> str:
-    return xxhash.xxh3_64_hexdigest(ascii(parts).encode())
 
 
 def _note_fork() -> None:

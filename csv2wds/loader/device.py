@@ -82,7 +82,7 @@ def snapshot(batch: Any, clone: Callable[[torch.Tensor], torch.Tensor] = torch.c
 
 
 def _copied(value: Any) -> Any:
-    if isinstance(value, list):  # of text
+    if isinstance(value, list):  # of text or bytes
         return copy.copy(value)
     with suppress(TypeError, RuntimeError):  # Such as an open file, which holds no rows.
         return copy.deepcopy(value)
@@ -94,7 +94,7 @@ def map_tensors(
 ) -> Any:
     """Apply `function` to the tensors in nested dicts, lists, tuples and dataclasses, and return a copy.
 
-    `other` is applied to all else that they hold. It gets a list of text as a whole.
+    `other` is applied to all else that they hold. It gets a list of text or bytes as a whole.
     """
     if isinstance(value, torch.Tensor):
         return function(value)
@@ -105,7 +105,7 @@ def map_tensors(
     if isinstance(value, tuple):
         items = [map_tensors(item, function, other) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if isinstance(value, list) and not set(map(type, value)) <= {str, type(None)}:
+    if isinstance(value, list) and not set(map(type, value)) <= {str, bytes, type(None)}:
         return [map_tensors(item, function, other) for item in value]
     if hasattr(value, "__dataclass_fields__") and not isinstance(value, type):
         mapped = copy.copy(value)

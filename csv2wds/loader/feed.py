@@ -60,12 +60,8 @@ class Feed(ABC):
     def schedule(self, options: LoaderOptions, world_size: int, workers: int) -> Schedule: ...
 
     @abstractmethod
-    def identity(self, source: int, blocks: int | None) -> DataIdentity:
-        """Identify the first so many blocks of a source, or all of them."""
-
-    def identity_then(self, source: int, blocks: int, parts: list[int] | None) -> DataIdentity:
-        """Identify a source as it was before any append. `parts` has the blocks of each dataset under a view."""
-        return self.identity(source, blocks)
+    def identity(self, source: int, blocks: int | None = None, parts: list[int] | None = None) -> DataIdentity:
+        """Identify a source, now or when it had so many `blocks`, and `parts` in each dataset under its view."""
 
     @abstractmethod
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
@@ -113,10 +109,7 @@ class DatasetFeed(Feed):
     def schedule(self, options: LoaderOptions, world_size: int, workers: int) -> Schedule:
         return Schedule(options.settings(world_size, workers, self.weights), [each.sizes for each in self.selections])
 
-    def identity(self, source: int, blocks: int | None) -> DataIdentity:
-        return self.selections[source].identity(blocks)
-
-    def identity_then(self, source: int, blocks: int, parts: list[int] | None) -> DataIdentity:
+    def identity(self, source: int, blocks: int | None = None, parts: list[int] | None = None) -> DataIdentity:
         return self.selections[source].identity(blocks, parts)
 
     @property

@@ -114,7 +114,7 @@ def map_batches(
         if not isinstance(feed, DatasetFeed):
             raise UsageError("map_batches needs a dataset, and these shards have no manifest.")
         schedule = feed.schedule(options, rank_info.world_size, 1)
-        data = feed.identity(0, None)
+        data = feed.identity(0)
         ours = f"{data.rows:,} rows ({data.fingerprint[:8]}), batch {batch_size:,}"
         if (first := group.on_rank_zero(lambda: ours)) != ours:
             raise Error(

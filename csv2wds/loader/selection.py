@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 
 from csv2wds.arrays import Ints
 from csv2wds.dataset.balance import Balance, Classes
-from csv2wds.dataset.scan_cache import digest
 from csv2wds.dataset.spans import Spans
 from csv2wds.dataset.views import Rows, View
+from csv2wds.digests import digest, short_digest
 from csv2wds.hashing import derive
 from csv2wds.plan.order import BlockPart, BlockSizes, BufferPlan, PassLayout
 from csv2wds.plan.state import DataIdentity
@@ -59,13 +58,15 @@ class Selection:
             else each.index.fingerprint(each.manifest.schema, count)
             for each, count in zip((subset.stored for subset in subsets), parts, strict=True)
         ]
-        schema = xxhash.xxh3_64_hexdigest(ascii([(column.name, column.type) for column in manifest.columns]).encode())
+        schema = short_digest([(column.name, column.type) for column in manifest.columns])
         if self._is_plain:
             samples = self.sizes.total if parts == self._blocks else int(self.sizes.samples[: parts[0]].sum())
             return DataIdentity(fingerprints[0], parts[0], samples, len(manifest.columns), schema)
         view = " with ".join(filter(None, [self.view.description, str(self._balance or "")]))
         samples = (self if parts == self._blocks else self._before_appends(parts)).sizes.total
-        return DataIdentity(digest(fingerprints, view), sum(parts), samples, len(manifest.columns), schema, view, parts)
+        return DataIdentity(
+            digest((fingerprints, view)), sum(parts), samples, len(manifest.columns), schema, view, parts
+        )
 
     def _before_appends(self, blocks: Sequence[int]) -> "Selection":
         if tuple(blocks) not in self._earlier:

@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from csv2wds.conversion.convert import convert
 from csv2wds.dataset.views import Rows, View
+from csv2wds.digests import short_digest
 from csv2wds.errors import Error, UsageError
 from csv2wds.ingest.discovery import SourceFile, find_files
 from csv2wds.ingest.sources import Datasets, Files, Frames, Tars, resolve
@@ -73,13 +72,13 @@ def _converted(
             f"{unknown[0]} has no ETag or date to tell whether it has changed. Run `csv2wds convert` on it first."
         )
     urls = [open_store(name, storage_options).url for name in names]
-    name, made_from = _digest(urls), [(file.url, file.size, file.version) for file in files]
+    name, made_from = short_digest(urls), [(file.url, file.size, file.version) for file in files]
     conversions = Path(os.path.expanduser(cache_dir), "converted")
     with suppress(Error):  # Version 0.1 converted into this folder, and its loaders' states are of that dataset.
         dataset = StoredDataset.open(str(conversions / name))
         if [(source.url, source.size, source.version) for source in dataset.manifest.sources] == made_from:
             return dataset
-    folder = conversions / f"{name}-{_digest(made_from)}"
+    folder = conversions / f"{name}-{short_digest(made_from)}"
 
     # The dataset's own folder is called alike in every version, so that ranks with different ones are compared.
     def compute(draft: Path) -> None:
@@ -95,7 +94,3 @@ def _converted(
             shutil.rmtree(each, ignore_errors=True)
 
     return compute_once(folder, compute, lambda result: StoredDataset.open(str(result / name)))
-
-
-def _digest(value: object) -> str:
-    return xxhash.xxh3_64_hexdigest(ascii(value).encode())

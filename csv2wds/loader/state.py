@@ -77,7 +77,7 @@ class LoaderState:
         self.iterations.warn_if_unclear()
         position = self.position()[1]
         data = [
-            self.feed.identity_then(source, layout.blocks, layout.parts) if layout else self.feed.identity(source, None)
+            self.feed.identity(source, layout.blocks, layout.parts) if layout else self.feed.identity(source)
             for source, layout in enumerate(cursor.layout for cursor in position.cursors)
         ]
         return SavedState(position, self.options.seed, self.options.shuffle, self.options.resample, data).to_dict()
@@ -90,14 +90,14 @@ class LoaderState:
                 "same ones."
             )
         for source, saved in enumerate(state.data):
-            if saved.view != (ours := self.feed.identity(source, None)).view:
+            if saved.view != (ours := self.feed.identity(source)).view:
                 then, now = (escape(each.view or "the whole dataset", 400) for each in (saved, ours))
                 raise Error(
                     f"The state was saved on another view of the data: it had {then}, and this has {now}. Make the "
                     "same view, or leave the state out and call set_epoch to start a new epoch."
                 )
             # Blocks that were appended since do not matter.
-            if saved != ours and saved != self.feed.identity_then(source, saved.blocks, saved.parts):
+            if saved != ours and saved != self.feed.identity(source, saved.blocks, saved.parts):
                 raise Error(
                     f"The state was saved on other data: {_difference(saved, ours)}. Open "
                     "the dataset that it was saved on, or leave the state out and call set_epoch to start a new epoch."

@@ -7,7 +7,7 @@ of it is checked when it is read.
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Self
@@ -21,10 +21,10 @@ from csv2wds.shards.options import LAYOUTS, TARS
 from csv2wds.shards.rows import EXTENSION
 from csv2wds.stats.statistics import Column
 from csv2wds.storage.retry import retry_if_damaged
-from csv2wds.storage.store import Damaged, Store
+from csv2wds.storage.store import MANIFEST_NAME, Damaged, Store
 from csv2wds.types import BYTES, ColumnType, ListType, stored_type
 
-NAME = "manifest.json"
+NAME = MANIFEST_NAME
 FORMAT = "csv2wds"
 FORMAT_VERSION = 2  # the latest. A dataset has the lowest that can hold it.
 
@@ -33,6 +33,7 @@ SIDE_FILE_NAME = re.compile(r"(index|values)-[0-9a-f]{16}\.parquet|quarantine-[0
 # What open_clip and timm read beside the shards. They follow from the manifest, and we never read them.
 COMPANION_NAMES = ("sizes.json", "_info.json")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_SHARE = re.compile(r"([^,=]+)=(\d+(?:\.\d+)?(?:e-\d+)?)")
 _MOST_BYTES = 256 << 20
 _FIRST_BYTES = f'{{"format":"{FORMAT}"'.encode()
 _Rows = Annotated[int, Meta(ge=0, lt=1 << 53)]
@@ -50,6 +51,10 @@ def shard_number(name: str) -> int | None:
     """Return the number in a shard's file name, or None for any other name."""
     found = SHARD_NAME.fullmatch(name)
     return int(found[1]) if found else None
+
+
+def schema_of(columns: Iterable[Column]) -> pa.Schema:
+    return pa.schema([(column.name, stored_type(column.type).arrow) for column in columns])
 
 
 def is_inside(name: str) -> bool:
@@ -119,7 +124,13 @@ class Manifest:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([(column.name, stored_type(column.type).arrow) for column in self.columns])
+        return schema_of(self.columns)
+
+    @property
+    def split_shares(self) -> dict[str, float]:
+        """The name and share of each split that was made with this dataset, in order. It is empty if there was none."""
+        flag = re.match(r"--split (\S+)", self.split or "")
+        return {name: float(share) for name, share in _SHARE.findall(flag[1] if flag else "")}
 
     @property
     def format_version(self) -> int:

@@ -16,6 +16,7 @@ from csv2wds import kernels
 from csv2wds.errors import escape
 from csv2wds.shards import tar
 from csv2wds.types import BOOL, FLOAT64, INT64, STRING, ColumnType, list_type
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 JSON = "json"
 KEY = "__key__"  # the column of the samples' keys, named as in webdataset
@@ -25,7 +26,6 @@ _FIELD_PREFIX = "json."
 _METADATA = re.compile(rb"__[^/]*__($|/)")  # as webdataset tells it
 _NO_CONTENT_TYPES = b"5V"  # a folder, and a volume's label
 _INTEGER = re.compile(rb"\s*[-+]?[0-9]{1,19}\s*")
-EXACT_IN_FLOAT64 = 1 << 53
 
 Span = tuple[int, int]  # where a member's content starts and stops
 

@@ -37,4 +37,9 @@ def decompress(stream: Any) -> tuple[BinaryIO, str | None]:
     """
     buffered = io.BufferedReader(stream, 1 << 16)
     name = compression_of(buffered.peek())
-    return _FORMATS[name][1](buffered) if name else buffered, name
+    return decompress_as(name, buffered), name
+
+
+def decompress_as(compression: str | None, stream: BinaryIO) -> BinaryIO:
+    """As `decompress`, given what `compression_of` found. A plain stream gets no further buffer."""
+    return _FORMATS[compression][1](stream) if compression else stream

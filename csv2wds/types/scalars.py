@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from csv2wds import arrays
 from csv2wds.types.base import ColumnType
 
+EXACT_IN_FLOAT64 = 1 << 53  # Every integer up to this is a float64.
+
 
 class IntegerType(ColumnType):
     family, encoding, tensor_dtype = "number", "delta", "int64"

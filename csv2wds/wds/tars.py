@@ -3,13 +3,9 @@
 This replaces the loader's select, fetch and decode stages. The shuffle buffer and the batch stage are the usual ones.
 """
 
-import bz2
-import gzip
-import lzma
 import re
 import tarfile
-import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count, repeat
@@ -17,9 +13,9 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from csv2wds.arrays import contiguous
+from csv2wds.digests import digest
 from csv2wds.errors import Error, UsageError, escape, warn
 from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.hashing import derive, permutation
@@ -33,8 +29,9 @@ from csv2wds.plan.schedule import Schedule
 from csv2wds.plan.state import DataIdentity
 from csv2wds.shards.reader import Traffic
 from csv2wds.shards.samples import JSON, TYPED_MEMBERS
-from csv2wds.shards.tar import END, RECORD
+from csv2wds.shards.tar import END, RECORD, padded
 from csv2wds.storage import Store, open_store, split_url
+from csv2wds.storage.compression import DECOMPRESSION_ERRORS, compression_of, decompress_as
 from csv2wds.types import BYTES, storable_type
 from csv2wds.wds.compat import current_worker, split, tar_samples
 from csv2wds.wds.decode import decode, json_row, member_columns, rows_to_table, typed_member
@@ -47,12 +44,6 @@ _TABLE_ROWS, _TABLE_BYTES = 1024, 4 << 20
 _BUFFER_TABLES, _BUFFER_BYTES = 16, 64 << 20
 _MOST_EMPTY_DRAWS_PER_SHARD = 20
 
-# By their first bytes. `tarfile` would decompress these too, but would not notice that one was cut short.
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-}
 _SIZE, _SIZE_AT = re.compile(rb" *[0-7]+"), 124  # the size field of a tar header
 
 
@@ -71,8 +62,8 @@ class TarFeed(Feed):
         one = np.ones(1, np.int64)  # There are no samples to plan, so the schedule only counts steps and epochs.
         return Schedule(options.settings(world_size, workers, None), [BlockSizes(one, one, one)])
 
-    def identity(self, source: int, blocks: int | None) -> DataIdentity:
-        names = xxhash.xxh3_128_hexdigest(ascii([name for _, name in self.shards]).encode())
+    def identity(self, source: int, blocks: int | None = None, parts: list[int] | None = None) -> DataIdentity:
+        names = digest([name for _, name in self.shards])
         return DataIdentity(names, len(self.shards), 0, len(self.encoding.columns), "")
 
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
@@ -164,7 +155,7 @@ class _CheckedTarStream:
                 zeros += len(rest)
             self.complete = not rest and zeros >= len(END)
         elif size := _SIZE.match(header, _SIZE_AT, _SIZE_AT + 12):
-            self._left = -(-int(size[0], 8) // RECORD) * RECORD
+            self._left = padded(int(size[0], 8))
         return header
 
 
@@ -230,16 +221,15 @@ def _first_table(store: Store, name: str) -> pa.Table | None:
 
 def _samples(store: Store, name: str, traffic: Traffic) -> Generator[dict[str, Any], None, None]:
     with closing(store.session()) as session, session.open(name) as file:
-        start = cast(Any, file).peek(8)
-        unpack = next((unpack for magic, unpack in _DECOMPRESSORS.items() if re.match(magic, start)), None)
-        stream = _CheckedTarStream(unpack(file) if unpack else file)
+        # `tarfile` would decompress too, but would not notice that a file was cut short.
+        stream = _CheckedTarStream(decompress_as(compression_of(file.peek()), file))
         try:
             before = replace(traffic)
             for sample in tar_samples(cast(BinaryIO, stream), store.locate(name)):
                 traffic.bytes, traffic.retries = before.bytes + file.tell(), before.retries + session.retries
                 yield sample
             fault = None if stream.complete else "its members are not followed by an end marker"
-        except (Error, tarfile.TarError, EOFError, OSError, ValueError, zlib.error, lzma.LZMAError) as error:
+        except (Error, tarfile.TarError, *DECOMPRESSION_ERRORS) as error:
             if stream.failure:
                 raise stream.failure from None
             fault = str(error.args[0] if error.args else error).partition(" @ ")[0]

@@ -210,7 +210,16 @@ def test_a_bare_tar_with_any_header_damaged_is_an_error(tmp_path):
                 bare_ids(tmp_path, data[:at] + header + data[at + 512 :])
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, lzma.compress, bz2.compress, lambda data: bz2.compress(data, 1)])
+@pytest.mark.parametrize(
+    "pack",
+    [
+        gzip.compress,
+        lzma.compress,
+        bz2.compress,
+        lambda data: bz2.compress(data, 1),
+        lambda data: pa.compress(data, "zstd", asbytes=True),
+    ],
+)
 def test_a_compressed_bare_tar_that_is_cut_is_an_error(tmp_path, pack):
     packed = pack(foreign_tar()[0])
     assert bare_ids(tmp_path, packed) == list(range(30))

@@ -1,10 +1,9 @@
 """Tars with no manifest."""
 
-import gzip
 import json
-import shutil
 from itertools import islice
 
+import pyarrow as pa
 import pytest
 import torch
 import webdataset as wds
@@ -48,10 +47,11 @@ def test_any_tars_of_json_rows_load_seeded_from_disk_and_http(foreign, tmp_path,
     assert {tuple(row) for row in first} == {(row, row if row < 60 else row + 0.5) for row in range(80)}
 
 
-def test_gzipped_tars_load(foreign, tmp_path):
-    with open(tmp_path / "part-00.tar", "rb") as plain, gzip.open(tmp_path / "packed.tar.gz", "wb") as packed:
-        shutil.copyfileobj(plain, packed)
-    batches = Loader(tmp_path / "packed.tar.gz", 50, columns=["id"], **ENDLESS)
+@pytest.mark.parametrize("ending", ["gz", "bz2", "zst"])
+def test_compressed_tars_load(foreign, tmp_path, ending):
+    with pa.output_stream(tmp_path / f"packed.tar.{ending}") as packed:
+        packed.write((tmp_path / "part-00.tar").read_bytes())
+    batches = Loader(tmp_path / f"packed.tar.{ending}", 50, columns=["id"], **ENDLESS)
     assert {row for batch in batches for row in batch["id"].tolist()} == set(range(40))
 
 

@@ -15,8 +15,8 @@ import pyarrow as pa
 from csv2wds.errors import Error, escape, format_names
 from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.summarize import Summary
+from csv2wds.shards.manifest import schema_of
 from csv2wds.shards.samples import (
-    EXACT_IN_FLOAT64,
     JSON,
     KEY,
     TYPED_MEMBERS,
@@ -27,7 +27,8 @@ from csv2wds.shards.samples import (
 )
 from csv2wds.stats.counts import History, column_limits
 from csv2wds.stats.statistics import Column, Statistics, Totals
-from csv2wds.types import BYTES, FLOAT64, INT64, STRING, ColumnType, list_type, stored_type
+from csv2wds.types import BYTES, FLOAT64, INT64, STRING, ColumnType, list_type
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 log = logging.getLogger("csv2wds")
 
@@ -110,7 +111,7 @@ class Survey:
                 "strings.",
                 format_names(as_text),
             )
-        limits = column_limits(pa.schema([(column.name, stored_type(column.type).arrow) for column in columns]))
+        limits = column_limits(schema_of(columns))
         history = {name: counts for name, counts in history.items() if limits.allow(counts[0])}
         return [each if each.name in history else replace(each, distinct=None) for each in columns], history
 

@@ -1,6 +1,5 @@
 """Reads one tar from its start to its end, checks it, and divides its samples into blocks."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -13,16 +12,11 @@ from csv2wds.shards import tar
 from csv2wds.shards.index import Block
 from csv2wds.shards.options import FILE_BLOCK_BYTES, MOST_FILE_BYTES, MOST_SAMPLES_IN_BLOCK
 from csv2wds.shards.samples import JSON, KEY, TYPED_MEMBERS, BadSample, Sample, key_text, member_value, samples, shown
+from csv2wds.storage.compression import compression_of
 
 _READ_BYTES = 1 << 20
 _KEYS_WATCHED = 200_000  # A tar whose members are out of order shows that early.
-_COMPRESSIONS = {
-    rb"\x1f\x8b": "gzip",
-    rb"BZh[1-9]": "bzip2",
-    rb"\xfd7zXZ": "xz",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"\x04\x22\x4d\x18": "lz4",
-}
+_LZ4_SIGNATURE = b"\x04\x22\x4d\x18"  # No reader of ours takes it, but the error can name its program.
 
 
 @dataclass
@@ -38,7 +32,7 @@ class TarContents:
         return sum(block.rows for block in self.blocks)
 
 
-class _Window:
+class _StreamBuffer:
     """The part of a stream from `start` to `end`, which grows as later bytes are asked for."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -69,14 +63,14 @@ class _Window:
 def read_tar(file: SourceFile, as_bytes: Collection[str], on_block: Callable[[Block], None]) -> TarContents:
     """Members with the extensions in `as_bytes` are bytes, whatever they would be otherwise."""
     with file.blaming_changes(), file.store.open_listed(file.entry) as stream:
-        window = _Window(stream)
-        start = window.read(0, 8)
+        buffer = _StreamBuffer(stream)
+        start = buffer.read(0, tar.RECORD)
         try:
-            contents = _TarReader(window, {JSON, *TYPED_MEMBERS} - set(as_bytes), on_block).read()
+            contents = _TarReader(buffer, {JSON, *TYPED_MEMBERS} - set(as_bytes), on_block).read()
         except BadSample as error:
             raise Error(f"{file.name}: {error}") from None
         except tar.BadTar as error:
-            if program := next((name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None):
+            if program := "lz4" if start.startswith(_LZ4_SIGNATURE) else compression_of(start):
                 raise Error(
                     f"{file.name} is compressed, so a sample cannot be read without all before it. "
                     f"Unpack it with `{program} -d`, and index the plain tar."
@@ -87,8 +81,8 @@ def read_tar(file: SourceFile, as_bytes: Collection[str], on_block: Callable[[Bl
 
 
 class _TarReader:
-    def __init__(self, window: _Window, typed: Collection[str], on_block: Callable[[Block], None]) -> None:
-        self._window, self._typed, self._on_block = window, typed, on_block
+    def __init__(self, buffer: _StreamBuffer, typed: Collection[str], on_block: Callable[[Block], None]) -> None:
+        self._buffer, self._typed, self._on_block = buffer, typed, on_block
         self._contents, self._survey = TarContents(), Survey()
         self._extensions_by_key: dict[bytes, tuple[str, ...]] = {}
         self._after_entries = 0
@@ -106,16 +100,16 @@ class _TarReader:
                 self._end_block()
         self._end_block()
         self._require_only_zeros()
-        self._contents.bytes, self._contents.columns = self._window.end, self._survey.totals()
+        self._contents.bytes, self._contents.columns = self._buffer.end, self._survey.totals()
         return self._contents
 
     def _entries(self) -> Iterator[tar.Entry]:
-        for entry in tar.entries(self._window.read, check=True):
+        for entry in tar.entries(self._buffer.read, check=True):
             self._after_entries = tar.padded(entry[3] + entry[4])
             yield entry
         # Before the last sample is handed on, since it may lack its end.
-        if self._window.read(self._after_entries, len(tar.END)) != tar.END:
-            raise tar.BadTar(f"it has no end marker after its last whole member, at byte {self._window.end:,}")
+        if self._buffer.read(self._after_entries, len(tar.END)) != tar.END:
+            raise tar.BadTar(f"it has no end marker after its last whole member, at byte {self._buffer.end:,}")
 
     def _pass_over(self, name: bytes) -> None:
         self._contents.passed_over += 1
@@ -136,7 +130,7 @@ class _TarReader:
         values: dict[str, Any] = dict.fromkeys(sample.members)
         for extension, (start, stop) in sample.members.items():
             if extension in self._typed:
-                content = self._window.read(start, stop - start)
+                content = self._buffer.read(start, stop - start)
                 try:
                     values[extension] = member_value(extension, content)
                 except ValueError as wanted:
@@ -150,18 +144,18 @@ class _TarReader:
     def _end_block(self) -> None:
         if self._rows:
             length = self._stop - self._start
-            block = Block(0, self._start, length, self._rows, length, self._window.checksum(self._start, self._stop))
+            block = Block(0, self._start, length, self._rows, length, self._buffer.checksum(self._start, self._stop))
             self._contents.blocks.append(block)
-            self._window.drop_before(self._stop)
+            self._buffer.drop_before(self._stop)
             self._rows = 0
             self._on_block(block)
 
     def _require_only_zeros(self) -> None:
         at = self._after_entries
-        while rest := self._window.read(at, _READ_BYTES):
+        while rest := self._buffer.read(at, _READ_BYTES):
             if rest.count(0) < len(rest):
                 raise BadSample(
                     f"it goes on after its end marker at byte {self._after_entries:,}, and other readers stop there. "
                     "If it is several tars in a row, join them with `tar --concatenate`."
                 )
-            self._window.drop_before(at := at + len(rest))
+            self._buffer.drop_before(at := at + len(rest))

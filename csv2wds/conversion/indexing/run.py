@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from csv2wds.conversion.accounting import OnProgress
 from csv2wds.conversion.indexing.columns import Survey
@@ -22,13 +21,12 @@ from csv2wds.shards import manifest as manifests
 from csv2wds.shards.commit import side_files_of, writable_store
 from csv2wds.shards.elsewhere import MARK
 from csv2wds.shards.index import Block, Index
-from csv2wds.shards.manifest import Manifest, Shard, SourceRecord
+from csv2wds.shards.manifest import Manifest, Shard, SourceRecord, schema_of
 from csv2wds.shards.options import TARS
 from csv2wds.shards.samples import BadSample
 from csv2wds.storage import NotFound, Store
 from csv2wds.storage.store import AccessDenied, Damaged, WritableStore
 from csv2wds.threads import Pool, usable_cores
-from csv2wds.types import stored_type
 
 log = logging.getLogger("csv2wds")
 
@@ -60,7 +58,7 @@ def index_tars(
         shards, index, survey = _read_all(tars, names, as_bytes, threads, on_progress)
         rows = int(index.starts[-1])
         columns, history = survey.finish(rows)
-        schema = pa.schema([(column.name, stored_type(column.type).arrow) for column in columns])
+        schema = schema_of(columns)
         # A sample takes room in every column, also in those that it lacks.
         index = replace(index, decoded=index.length + index.rows * np.int64(8 * len(columns)))
         contents = side_files_of(index, history)
@@ -118,9 +116,8 @@ def _read_all(
             # Results are small, so many may wait for one large tar.
             read = pool.map(lambda file: read_tar(file, as_bytes, progress.add), files, 2 * threads)
             for file, contents in zip(files, read, strict=True):
-                passed_over += [(contents.passed_over, contents.first_passed_over, file.name)] * bool(
-                    contents.passed_over
-                )
+                if contents.passed_over:
+                    passed_over.append((contents.passed_over, contents.first_passed_over, file.name))
                 if not contents.blocks:
                     empty.append(file.key)
                     continue

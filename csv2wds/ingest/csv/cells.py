@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask
+from csv2wds.errors import counted
 from csv2wds.ingest.csv.diagnostics import comment_flag
 from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, ESCAPED_NULL, OPEN_QUOTE, Dialect, TableFormat
 from csv2wds.ingest.csv.odd_rows import note_paired_quotes
@@ -204,7 +205,7 @@ def _wrong_width(row: str, count: int, table: TableFormat) -> tuple[str, str]:
             reason,
             fill if count <= columns else "Pass --names with a name for each cell if the last one is a column",
         )
-    reason = f"{'over ' * (count > COLUMN_LIMIT)}{min(count, COLUMN_LIMIT):,} cell{'s' * (count != 1)}, but {expected}"
+    reason = f"{'over ' * (count > COLUMN_LIMIT)}{counted(min(count, COLUMN_LIMIT), 'cell')}, but {expected}"
     if dialect.delimiter == " " and ("  " in row or "\t" in row or row != row.strip()):
         return reason, "Pass --delimiter whitespace if the columns are aligned with spaces"
     if count < columns:

@@ -13,8 +13,9 @@ from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.csv.missing import SPACES, is_marker
 from csv2wds.ingest.lists import look_of_lists
 from csv2wds.ingest.options import CsvOptions
-from csv2wds.kernels.parse import DAY_SECONDS, EXACT_IN_FLOAT, FALSE, MISSING_MARKERS, TRUE
+from csv2wds.kernels.parse import DAY_SECONDS, FALSE, MISSING_MARKERS, TRUE
 from csv2wds.types import BOOL, DATE, ColumnType, FloatType
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 _SIGN = "[-+\u2212]?"
 _GAPS = "'\u2019\u00a0\u202f\u2009 "  # Between thousands these can mean nothing else.
@@ -165,7 +166,7 @@ def _traits_under_mark(cells: pa.Array, mark: int, thousands: str | None) -> Int
     spelled_as_identifier = matches(cells, _IDENTIFIER)
     identifier = spelled_as_identifier | (integer & ~fits)
     exact = ~rounded_by_float64(arrays.numbers(arrays.only(plain, fits).cast(pa.int64()), np.int64))
-    unusual = identifier | matches(cells, "[+\u2212].*") | (~integer & (size >= EXACT_IN_FLOAT))
+    unusual = identifier | matches(cells, "[+\u2212].*") | (~integer & (size >= EXACT_IN_FLOAT64))
     overflows = np.isinf(size) & ~integer & ~matches(cells, _INFINITY)
     found[indices] = ~overflows * (
         mark
