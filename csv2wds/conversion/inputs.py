@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from csv2wds.conversion.append import FRAMES, STREAM
 from csv2wds.conversion.column_patterns import has_patterns, with_names
 from csv2wds.conversion.options import ConvertOptions, Recipe
-from csv2wds.conversion.packed_files import InputWithFiles, Place
+from csv2wds.conversion.packed_files import InputWithFiles, SourceFolder
 from csv2wds.dataset.views import View
 from csv2wds.errors import Error, UnknownColumn, UsageError, escape, unknown_column
 from csv2wds.ingest.columns import match_key, require_every_column, speller
@@ -91,7 +91,7 @@ def _with_files(
     # A path is text, also if it looks like a number.
     types = {name: kind for name, kind in (recipe.csv.types or {}).items() if spelled(name) not in files.values()}
     csv = replace(recipe.csv, columns=None if stored is None else [*stored, *files])
-    recipe, places = replace(recipe, csv=csv, files=tuple(files.items())), _places(found, options)
+    recipe, folders = replace(recipe, csv=csv, files=tuple(files.items())), _source_folders(found, options)
 
     def open_with_files(csv: CsvOptions, numbers: Sequence[int], base: Manifest | None) -> Input:
         read = [*(spelled(name) for name in csv.columns or () if name not in files), *files.values()]
@@ -103,21 +103,21 @@ def _with_files(
             base = replace(
                 base, columns=[replace(each, type=STRING.name) if each.name in files else each for each in columns]
             )
-        return InputWithFiles(found.open(csv, numbers, base), recipe, stored, [places[at] for at in numbers])
+        return InputWithFiles(found.open(csv, numbers, base), recipe, stored, [folders[at] for at in numbers])
 
     return found._replace(open=open_with_files), recipe
 
 
-def _places(found: _Found, options: ConvertOptions) -> list[Place]:
+def _source_folders(found: _Found, options: ConvertOptions) -> list[SourceFolder]:
     given = open_store(options.files_root, options.storage_options) if options.files_root else None
     if given and (folder := given.local_path("")) and not os.path.isdir(folder):
         raise Error(f"--files-root: {escape(given.url)} is not a folder. Check the path.")
-    places = []
+    folders = []
     for record, own in zip_longest(found.records, found.folders):
         if not (root := given or own):
             raise UsageError("This source is no file in a folder, so say where its paths start with --files-root.")
-        places.append(Place(escape(record.url), root))
-    return places
+        folders.append(SourceFolder(escape(record.url), root))
+    return folders
 
 
 def _find(resolved: Frames | Datasets | Tars | Files, options: ConvertOptions, scratch: Path) -> _Found:

@@ -14,7 +14,7 @@ from csv2wds.arrays import Ints
 
 _KEY_BITS = 64
 
-Sample = Callable[[Sequence[str]], pa.RecordBatch]  # reads these columns of some of the rows that are to be divided
+DrawKeys = Callable[[Sequence[str]], pa.RecordBatch]  # reads these columns of some of the rows that are to be divided
 
 
 class Order(ABC):
@@ -25,8 +25,8 @@ class Order(ABC):
         """Rows that tie stay in their order."""
 
     @abstractmethod
-    def divided(self, bits: int, sample: Sample | None) -> "Order":
-        """Return this order with about 2**bits buckets of like size. No sample is there before the rows are read."""
+    def divided(self, bits: int, draw: DrawKeys | None) -> "Order":
+        """Return this order with about 2**bits buckets of like size. There is no `draw` before the rows are read."""
 
     @abstractmethod
     def buckets(self, rows: pa.RecordBatch) -> NDArray[np.uint8]: ...
@@ -45,7 +45,7 @@ class ByRandomKey(Order):
     def argsort(self, rows: pa.RecordBatch) -> Ints:
         return np.argsort(self._keys(rows))
 
-    def divided(self, bits: int, sample: Sample | None) -> Order:
+    def divided(self, bits: int, draw: DrawKeys | None) -> Order:
         known_bits = self.known_bits + self.bits
         return ByRandomKey(known_bits, min(bits, _KEY_BITS - known_bits))
 
@@ -72,10 +72,10 @@ class ByColumns(Order):
         bits = len(rows).bit_length()
         return np.sort(self._ranks(rows) << bits | np.arange(len(rows))) & ((1 << bits) - 1)
 
-    def divided(self, bits: int, sample: Sample | None) -> Order:
-        if sample is None:
+    def divided(self, bits: int, draw: DrawKeys | None) -> Order:
+        if draw is None:
             return self
-        keys = sample(self.names)
+        keys = draw(self.names)
         quantiles = self.argsort(keys)[np.arange(1, 1 << bits) * len(keys) >> bits]
         distinct = np.unique(self._ranks(keys)[quantiles], return_index=True)[1]
         return replace(self, bounds=arrays.pick(keys, quantiles[distinct]))

@@ -39,7 +39,7 @@ _LOCAL_THREADS, _LOCAL_FILES_IN_A_TASK, _REMOTE_THREADS = 8, 16, 32
 _Found = list[bytes | int | BadFile | None]
 
 
-class Place(NamedTuple):
+class SourceFolder(NamedTuple):
     """What a source is called, and the folder that its paths start from."""
 
     name: str
@@ -49,8 +49,10 @@ class Place(NamedTuple):
 class InputWithFiles(Input):
     """Its columns are those of `rows` that are `stored`, the files, the others of `rows`, and the files' extensions."""
 
-    def __init__(self, rows: Input, recipe: Recipe, stored: Sequence[str] | None, places: Sequence[Place]) -> None:
-        self._rows, self._recipe, self._stored, self._places = rows, recipe, stored, places
+    def __init__(
+        self, rows: Input, recipe: Recipe, stored: Sequence[str] | None, folders: Sequence[SourceFolder]
+    ) -> None:
+        self._rows, self._recipe, self._stored, self._folders = rows, recipe, stored, folders
         self._follow()
 
     def _follow(self) -> None:
@@ -66,7 +68,7 @@ class InputWithFiles(Input):
             ]
         )
         self.settled, self.reading, self.size = rows.settled, rows.reading, GROWTH * getattr(rows, "size", 0)
-        self.read = _Reader(rows.read, self._recipe, self.schema, self._places)
+        self.read = _Reader(rows.read, self._recipe, self.schema, self._folders)
         if not rows.settled:
             self.survey = rows.survey
 
@@ -104,19 +106,19 @@ class _Reader:
     read: ReadUnit
     recipe: Recipe
     schema: pa.Schema
-    places: Sequence[Place]  # for each source
+    folders: Sequence[SourceFolder]  # for each source
 
     def __call__(self, unit: Any, pool: Pool, findings: Findings) -> Generator[SourceRows, None, None]:
-        is_remote = any(place.root.high_latency for place in self.places)
+        is_remote = any(folder.root.high_latency for folder in self.folders)
         rows_before: dict[int, int] = {}
         with ExitStack() as stack:
             readers = stack.enter_context(Pool(_REMOTE_THREADS if is_remote else min(pool.threads, _LOCAL_THREADS)))
             current = stack.enter_context(ExitStack())  # Closed before the pool, so that stalled reads end.
             store = root = None
             for rows in stack.enter_context(closing(self.read(unit, pool, findings))):
-                if root is None or self.places[rows.source].root is not store:
+                if root is None or self.folders[rows.source].root is not store:
                     current.close()
-                    root = current.enter_context(closing(FileRoot.of(store := self.places[rows.source].root)))
+                    root = current.enter_context(closing(FileRoot.of(store := self.folders[rows.source].root)))
                 cells = self._cells(rows.table)
                 files = _read_files(root, cells, readers, 1 if is_remote else _LOCAL_FILES_IN_A_TASK)
                 with closing(files):
@@ -173,7 +175,9 @@ class _Reader:
     ) -> BadRow:
         cell, (fault, advice) = cells[at] or "", found[at].args
         reason = f"'{escape(public_url(cell), 200)}' in column '{escape(self.recipe.files[at][1])}' {fault}"
-        file, line, text = rows.origin(row) if rows.origin else (self.places[rows.source].name, rows_before + row, cell)
+        file, line, text = (
+            rows.origin(row) if rows.origin else (self.folders[rows.source].name, rows_before + row, cell)
+        )
         if self.recipe.csv.on_bad_rows == "quarantine":
             return BadRow(file, line, reason, text)
         raise Error(

@@ -1,5 +1,6 @@
 """Batches of windows and of groups. Their rows are encoded once, as any others, and only a batch repeats them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -23,12 +24,12 @@ TakeOthers = Callable[[Ints, list[Array]], SampleArrays]
 Gather = Callable[[Ints, Ints], SampleArrays]
 
 
-class SpanBuilder(BatchBuilder):
+class SpanBuilder(BatchBuilder, ABC):
     """Each sample has several rows, and `SampleArrays.offsets` says which."""
 
+    @abstractmethod
     def gatherer(self, dense: list[Array], others: TakeOthers | None) -> Gather:
         """Return the function that copies samples out of a buffer of rows."""
-        raise NotImplementedError
 
 
 class GroupBuilder(SpanBuilder):

@@ -12,7 +12,7 @@ from csv2wds.ingest import parquet
 from csv2wds.ingest.archives import Member, is_packed, members
 from csv2wds.ingest.csv import text
 from csv2wds.ingest.csv.dialect import Dialect, TableFormat
-from csv2wds.ingest.csv.odd_rows import note_total, noting_total
+from csv2wds.ingest.csv.row_notices import note_total, noting_total
 from csv2wds.ingest.csv.sniffing import Preamble, sniff
 from csv2wds.ingest.csv.text import LineReader, line_end, row_too_long, with_final_newline
 from csv2wds.ingest.discovery import SourceFile

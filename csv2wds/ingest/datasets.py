@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from csv2wds.dataset.views import View
 from csv2wds.errors import Error, format_names
-from csv2wds.ingest.frames import cast_column, extended, with_requested_types
+from csv2wds.ingest.casting import cast_column, extended, with_requested_types
 from csv2wds.ingest.input import Input, Map, SourceRows
 from csv2wds.shards.decode import Decoder
 from csv2wds.shards.index import Index

@@ -1,1 +1,1 @@
-"""Trainers, and Ray. Each module needs the extra of its name."""
+"""Trainers. Each module needs the extra of its name."""

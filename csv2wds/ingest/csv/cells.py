@@ -14,8 +14,8 @@ from csv2wds.arrays import Ints, Mask
 from csv2wds.errors import counted
 from csv2wds.ingest.csv.diagnostics import comment_flag
 from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, ESCAPED_NULL, OPEN_QUOTE, Dialect, TableFormat
-from csv2wds.ingest.csv.odd_rows import note_paired_quotes
 from csv2wds.ingest.csv.rewriting import PlainRows, plain_delimiter
+from csv2wds.ingest.csv.row_notices import note_paired_quotes
 from csv2wds.ingest.csv.text import repair_utf8, with_final_newline
 from csv2wds.ingest.csv.types import InferredSchema, TypedParse
 from csv2wds.ingest.notices import Notices

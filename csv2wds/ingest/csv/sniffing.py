@@ -1,6 +1,6 @@
 """Finds a file's dialect, where its table begins and what its columns are called, from its first lines.
 
-`detection` judges the dialect, `header` the first lines, and `doubts` words what the user should check.
+`detection` judges the dialect, `header` the first lines, and `header_notices` words what the user should check.
 """
 
 import re
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from csv2wds.errors import Error, format_names
-from csv2wds.ingest.csv import doubts, header
+from csv2wds.ingest.csv import header, header_notices
 from csv2wds.ingest.csv.detection import OPENING_QUOTE, best_trial
 from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, OPEN_QUOTE, TableFormat
 from csv2wds.ingest.csv.header import SplitLine
@@ -92,7 +92,9 @@ def sniff(
 
     padded = count < len(top.cells) or padding > 0
     notices = dict(
-        doubts.about_table(trial, options, line + bool(sep_line), padded=padded, delimiter_known=delimiter is not None)
+        header_notices.about_table(
+            trial, options, line + bool(sep_line), padded=padded, delimiter_known=delimiter is not None
+        )
     )
     if close_call:
         notices[f"header {has_header}"] = close_call
@@ -104,7 +106,7 @@ def sniff(
         given = [cell.decode().strip().lstrip("\ufeff") for cell in cells]
         names = header.distinct_names(given)
         if unnamed or (padding and header.may_lack_first_name(top, below)):
-            notices["first name"] = doubts.about_first_name(names, unnamed=unnamed)
+            notices["first name"] = header_notices.about_first_name(names, unnamed=unnamed)
         if made := [new for new, old in zip(names, given, strict=True) if new != old][unnamed:]:
             notices["names"] = f"header cells that are blank or repeated are named {format_names(made, 5)}."
     data = head[: start + (top.end if has_header else top.start)]
