@@ -3,12 +3,14 @@
 import fnmatch
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from braceexpand import braceexpand
 
 from csv2wds.errors import UsageError, format_names, unknown_column
 
+T = TypeVar("T")
 _MOST_NAMES = 1_000_000
 _WILDCARD = re.compile(r"[*?[]")
 _RANGE = re.compile(r"(-?\d{1,30})\d*\.\.(-?\d{1,30})")
@@ -35,6 +37,13 @@ def expand(names: Iterable[str], known: Sequence[str], argument: str) -> list[st
                 taken.add(column)
                 expanded.append(column)
     return expanded
+
+
+def by_column(given: Mapping[str, T], known: Sequence[str], argument: str) -> dict[str, T]:
+    """Expand the keys of a dict. Where several match a column, a full name wins, and else the narrowest pattern."""
+    columns, matches = set(known), {name: expand([name], known, argument) for name in given}
+    widest_first = sorted(given, key=lambda name: (name in columns, -len(matches[name])))
+    return {column: given[name] for name in widest_first for column in matches[name]}
 
 
 def without(names: Sequence[str], exclude: Iterable[str], known: Sequence[str], argument: str) -> list[str]:

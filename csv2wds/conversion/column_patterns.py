@@ -15,15 +15,11 @@ def has_patterns(recipe: Recipe) -> bool:
 
 def with_names(recipe: Recipe, known: Sequence[str], key: Callable[[str], str]) -> Recipe:
     """Return the recipe with names only. Two names are the same if their keys are."""
-    csv, spelled, exact = recipe.csv, speller(known, key), set(known)
+    csv, spelled = recipe.csv, speller(known, key)
     columns = csv.columns and patterns.expand(map(spelled, csv.columns), known, "--columns")
     if csv.exclude:
         columns = patterns.without(columns or known, map(spelled, csv.exclude), known, "--exclude")
-    given = {spelled(name): kind for name, kind in (csv.types or {}).items()}
-    matches = {name: patterns.expand([name], known, "--type") for name in given}
-    # Where several match a column, the one that matches the fewest wins, and a full name before all.
-    widest_first = sorted(given, key=lambda name: (name in exact, -len(matches[name])))
-    types = {column: given[name] for name in widest_first for column in matches[name]}
+    types = patterns.by_column({spelled(name): kind for name, kind in (csv.types or {}).items()}, known, "--type")
     drop_missing = tuple(patterns.expand(recipe.drop_missing, known, "--drop-missing"))
     sort_by = tuple(patterns.expand(recipe.sort_by, known, "--sort-by"))
     csv = replace(csv, columns=columns, exclude=None, types=types)

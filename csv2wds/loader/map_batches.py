@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, closing
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from csv2wds import patterns
 from csv2wds.arrays import take_rows
 from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.dataset.dataset import Dataset
@@ -73,7 +75,7 @@ def map_batches(
         batch_size: The most rows in a batch.
         columns: What a batch holds, as for `Loader`.
         keep: Input columns to copy to the output, exactly as they are stored.
-        types: The types in which to store what `function` returns, as in `{"embedding": "float32[384]"}`.
+        types: The types in which to store what `function` returns, by name or pattern: `{"embedding": "float32[384]"}`.
         output: The kind of batch, as for `Loader`.
         device: Where to move the tensors of a batch.
         stats_from: The dataset whose means, scales and vocabularies to use.
@@ -136,7 +138,9 @@ def map_batches(
         keep = feed.selections[0].view.rows.first.column_names(keep)
         of_lists = {name for name, kind in wanted.items() if kind.family == "list"}
         results = stack.enter_context(closing(_results(feed, plan, function, keep, of_lists, transfer)))
-        schema, tables = frame_tables(results, "The function's result", types=wanted)
+        first_result = next(results)
+        wanted = patterns.by_column(wanted, first_result.column_names, "types")
+        schema, tables = frame_tables(chain([first_result], results), "The function's result", types=wanted)
         with Pool(decoding_threads(1)) as pool:
             done = group.gather((schema, write_shards(tables, schema, store, shards, naming, pool)))
         group.on_rank_zero(lambda: _commit(claimed[0], feed, shards.layout, done))
@@ -195,9 +199,9 @@ def _columns(result: Any, rows: int, of_lists: set[str]) -> Iterator[tuple[str, 
     if is_arrow_stream(result) and not hasattr(result, "iloc"):
         result = pa.concat_tables(read_arrow_stream(result, "The function's result"))
         result = dict(zip(result.schema.names, result.columns, strict=True))
-    for name, values in (
-        result.items() if isinstance(result, Mapping) or is_frame(result) else [(_DEFAULT_NAME, result)]
-    ):
+    named = list(result.items()) if isinstance(result, Mapping) or is_frame(result) else [(_DEFAULT_NAME, result)]
+    of_lists = set(patterns.expand(of_lists, [str(name) for name, _ in named], "types"))
+    for name, values in named:
         if isinstance(values, Ragged):
             items, offsets = map(_to_numpy, values)
             values = pa.ListArray.from_arrays(offsets, items)

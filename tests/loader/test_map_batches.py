@@ -1,5 +1,6 @@
 import braceexpand
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import webdataset as wds
@@ -109,3 +110,13 @@ def test_an_empty_dest_is_refused_and_not_taken_for_the_current_folder(dataset, 
 def test_a_set_of_kept_columns_has_the_same_order_in_every_process(dataset, tmp_path):
     scored = map_batches(dataset(), tmp_path, lambda batch: batch["id"], 500, keep={"name", "id", "half"})
     assert scored.schema.names == ["half", "id", "name", "prediction"]
+
+
+def test_types_takes_patterns(dataset, tmp_path):
+    def matrices(batch):
+        return dict.fromkeys(("p", "v1", "v2"), np.ones((len(batch["id"]), 2)))
+
+    types = {"p_*": "float32", "p_1": "int8", "v{1,2}": "float32[2]"}
+    assert map_batches(dataset(), tmp_path, matrices, 500, types=types).schema == pa.schema(
+        {"p_0": pa.float32(), "p_1": pa.int8(), "v1": pa.list_(pa.float32(), 2), "v2": pa.list_(pa.float32(), 2)}
+    )
