@@ -30,7 +30,7 @@ class Dataset:
     But each row that is read that way costs the decoding of its whole block, so train with `Loader`.
 
     Args:
-        url: The dataset's folder or its `manifest.json`, as a path or an `http(s)://` or `s3://` URL. A list of
+        url: The dataset's folder or its `manifest.json`, as a path or a URL, such as an `s3://` one. A list of
             these, or of datasets with the same columns, joins them: one after the other, with nothing copied.
         storage_options: Keys, endpoint and deadlines for a remote store.
 
@@ -46,7 +46,9 @@ class Dataset:
         url: "str | os.PathLike[str] | Sequence[str | os.PathLike[str] | Dataset]",
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        given: Sequence[Any] = url if isinstance(url, list | tuple) and url else [url]
+        given: Sequence[Any] = url if isinstance(url, list | tuple) else [url]
+        if not given:
+            raise UsageError("Dataset needs a path or a URL, or a list of datasets, and this list is empty.")
         if wrong := [each for each in given if not isinstance(each, str | os.PathLike | Dataset)]:
             raise UsageError(f"Dataset needs a path or a URL, not a {type(wrong[0]).__name__}, or a list of datasets.")
         self._view: View = Rows.join(

@@ -6,6 +6,6 @@
     shuffle.py   final dtypes, at shuffled places     -> BufferSlice    for each shuffle buffer
     batch.py     copies of consecutive samples        -> SampleArrays   for each step
 
-Only a `select.Selection` knows how rows become samples. All else counts samples, so another kind of sample is another
-`Selection`. Tars with no manifest replace the first three stages (`wds/tars.py`). Integrations use `adapter.py`.
+A source's `View` says how rows become samples, and `selection.py` gives its counts to the plan. Tars with no manifest
+replace the first three stages (`wds/tars.py`). Integrations use `adapter.py`.
 """

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import pyarrow as pa
 
 from csv2wds import patterns
-from csv2wds.errors import UsageError, escape, format_names, unknown_column
+from csv2wds.errors import UsageError, escape, format_names, text_list, unknown_column
 from csv2wds.shards import journal
 from csv2wds.shards import manifest as manifests
 from csv2wds.shards.decode import Decoder
@@ -109,7 +109,7 @@ class StoredDataset:
 
     def column_names(self, given: str | Sequence[str], argument: str = "columns") -> list[str]:
         """Return the columns that these names or patterns stand for."""
-        names = patterns.expand([given] if isinstance(given, str) else given, self.manifest.schema.names, argument)
+        names = patterns.expand(text_list(argument, given), self.manifest.schema.names, argument)
         self.check_columns(names, argument)
         return names
 
