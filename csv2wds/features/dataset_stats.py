@@ -17,6 +17,10 @@ from csv2wds.kernels.count import ValueCounts
 from csv2wds.kernels.samples import NumberSpec
 from csv2wds.stats.statistics import Column
 from csv2wds.types import FLOAT64, INT64, ColumnType, ListType, column_type, storable_type
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
+
+# In the first rows of tars with no manifest, the type of a column whose values have no one type.
+NO_ONE_TYPE = pa.struct([("no one type", pa.null())])
 
 
 class DatasetStats:
@@ -66,19 +70,25 @@ class DatasetStats:
         arrow_types = {schema.field(name).type for schema in self.schemas}
         if len(arrow_types) == 1:
             return arrow_types.pop()
-        types = list(map(column_type, arrow_types))
+        types, detail = list(map(column_type, arrow_types)), ""
         if all(kind.family == "number" for kind in types):
-            return (INT64 if all(kind.limits for kind in types) else FLOAT64).arrow
+            common = INT64 if all(kind.limits for kind in types) else FLOAT64
+            least, most = common.limits or (-EXACT_IN_FLOAT64, EXACT_IN_FLOAT64)
+            ends = [end for column in self._columns(name, False) for end in (column.min, column.max)]
+            if all(least <= end <= most for end in ends if isinstance(end, int)):
+                return common.arrow
+            detail = f", with integers that {common} cannot hold exactly"
         raise Error(
-            f"Column '{escape(name)}' is {' in one source and '.join(sorted(kind.name for kind in types))} in another. "
-            f"Pass {type_flag(name, 'string')} to convert them with the same type, or leave the column out."
+            f"Column '{escape(name)}' is {' in one source and '.join(sorted(kind.name for kind in types))} in another"
+            f"{detail}. Pass {type_flag(name, 'string')} to convert them with the same type, or leave the column out."
         )
 
     def column_type(self, name: str, argument: str = "columns") -> ColumnType:
         """Return a column's type. Tars with no manifest can hold types that we lack, and those are an error."""
         arrow = self.arrow_type(name, argument)
         if (found := storable_type(arrow)) is None:
-            raise Error(f"Column '{escape(name)}' holds {arrow}, which cannot be loaded. Leave it out with columns=.")
+            held = "values of no one type" if arrow == NO_ONE_TYPE else arrow
+            raise Error(f"Column '{escape(name)}' holds {held}, which cannot be loaded. Leave it out with columns=.")
         return found
 
     def value_range(self, name: str, *, exact: bool = False) -> tuple[float, float]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from csv2wds.arrays import contiguous, whole
 from csv2wds.errors import Error, UsageError, escape, format_names, one_of, unknown_column, warn
 from csv2wds.features import saved
-from csv2wds.features.batch_builder import OUTPUTS, BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import OFFSETS, OUTPUTS, BatchBuilder, SampleArrays
 from csv2wds.features.decoding import decode_entry
 from csv2wds.features.entries import Codes, Entry, Numbers, WindowPart
 from csv2wds.features.span_builder import GroupBuilder, WindowBuilder
@@ -241,6 +241,11 @@ class Encoding:
         return entry
 
 
+def fitted_schema(encoding: Encoding) -> pa.Schema:
+    """Return the type in which an encoding reads each of its columns."""
+    return encoding._schema
+
+
 def batch_builder(
     encoding: Encoding, output: str, *, window: int | None = None, groups: bool = False, **options: Any
 ) -> BatchBuilder:
@@ -252,6 +257,8 @@ def batch_builder(
             f"columns[{next(iter(encoding._parts))!r}]: rows= takes a part of each window, and this source has no "
             "windows. Load dataset.windows(n), or leave out rows=."
         )
+    if groups and OFFSETS in encoding._entries:
+        raise UsageError(f"Groups add '{OFFSETS}' to a batch. Give that column another name in columns=.")
     return (GroupBuilder if groups else BatchBuilder)(encoding._entries, encoding._schema, output, **options)
 
 

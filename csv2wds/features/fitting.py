@@ -9,13 +9,13 @@ import pyarrow as pa
 from csv2wds import patterns
 from csv2wds.errors import Error, UsageError, escape, format_names, type_flag, warn
 from csv2wds.features.dataset_stats import DatasetStats
-from csv2wds.features.encoding import Encoding
+from csv2wds.features.encoding import Encoding, fitted_schema
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain
 from csv2wds.features.fit_codes import fit_categorical, fit_label, is_fitted_by_counts
 from csv2wds.features.fit_numbers import fit_numeric
 from csv2wds.features.specs import Categorical, DateParts, Feature, Label, Numeric, Text
 from csv2wds.features.warnings import warn_of_held_out_split, warn_of_missing_text, warn_of_nan_and_rounding
-from csv2wds.types import DATE, INT64, ListType, column_type, list_type
+from csv2wds.types import DATE, INT64, ListType, column_type, list_type, storable_type
 from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 Columns = Encoding | Mapping[str, str | Iterable[str] | Feature] | Iterable[str] | None
@@ -31,8 +31,7 @@ def fit(columns: Columns, data: DatasetStats, stats: DatasetStats | None, *, exa
         exact: Whether plain columns are delivered as stored, as in Arrow and pandas batches.
     """
     if isinstance(columns, Encoding):
-        for name in columns.columns:
-            data.arrow_type(name)  # Raises if there is no such column.
+        _check_fitted_types(fitted_schema(columns), data, "the Encoding")
         return columns
     asked, on_itself, stats = _as_mapping(columns, data), stats is None, stats or data
     entries = {key: _fit_entry(key, each, data, stats, exact) for key, each in asked.items()}
@@ -50,7 +49,26 @@ def fit(columns: Columns, data: DatasetStats, stats: DatasetStats | None, *, exa
             own, of_words = column_type(types[name]), column_type(vocabulary.words.type)
             types[name] = ((list_type(of_words, own.length) or own) if isinstance(own, ListType) else of_words).arrow
     parts = {key: each.rows for key, each in asked.items() if isinstance(each, Feature) and each.rows is not None}
-    return Encoding(entries, pa.schema(types), parts)
+    _check_fitted_types(schema := pa.schema(types), data, "stats_from")
+    return Encoding(entries, schema, parts)
+
+
+def _check_fitted_types(schema: pa.Schema, data: DatasetStats, origin: str) -> None:
+    """Refuse a column that is absent, or whose shape can never be cast to the fitted one. Text may spell any."""
+    for field in schema:
+        fitted, given = column_type(field.type), storable_type(data.arrow_type(field.name))
+        if given is None or given.family == "text":
+            continue
+        if isinstance(fitted, ListType) and isinstance(given, ListType):
+            lengths = {fitted.length, given.length} - {None}
+            fits = len(lengths) < 2 and given.item.is_numeric <= fitted.item.is_numeric
+        else:
+            fits = "list" not in (fitted.family, given.family)
+        if not fits:
+            raise Error(
+                f"Column '{escape(field.name)}' is {given}, but {origin} has it as {fitted}. Convert again with "
+                f"{type_flag(field.name, fitted.name)}, or fit the features on this data."
+            )
 
 
 def _as_mapping(columns: Any, data: DatasetStats) -> Mapping[str, Any]:

@@ -44,8 +44,6 @@ class GroupBuilder(SpanBuilder):
         return gather
 
     def formatter(self) -> Callable[[SampleArrays], Any]:
-        if OFFSETS in self._entries:
-            raise UsageError(f"Groups add '{OFFSETS}' to a batch. Give that column another name in columns=.")
         format_rows, wrap = self._entry_formatter(), self._wrapper()
 
         def format_batch(samples: SampleArrays) -> Any:

@@ -18,6 +18,7 @@ from csv2wds.arrays import contiguous
 from csv2wds.digests import digest
 from csv2wds.errors import Error, UsageError, escape, warn
 from csv2wds.features.batch_builder import SampleArrays
+from csv2wds.features.dataset_stats import NO_ONE_TYPE
 from csv2wds.hashing import derive, permutation
 from csv2wds.loader.batch import cut_batches, join_lanes
 from csv2wds.loader.feed import EpochResources, Feed
@@ -216,7 +217,16 @@ def _first_table(store: Store, name: str) -> pa.Table | None:
                 break
     for row, column, value in typed:
         row[column] = b"" if column in as_bytes else value
-    return rows_to_table(rows) if rows else None
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({name: _first_column(rows, name) for name in names}) if rows else None
+
+
+def _first_column(rows: Sequence[dict[str, Any]], name: str) -> pa.ChunkedArray | pa.Array:
+    """A column with no one type is an error only if `columns` asks for it, which is not known yet."""
+    try:
+        return rows_to_table(rows, [name]).column(0)
+    except Error:
+        return pa.nulls(len(rows), NO_ONE_TYPE)
 
 
 def _samples(store: Store, name: str, traffic: Traffic) -> Generator[dict[str, Any], None, None]:

@@ -12,9 +12,16 @@ def test_integers_past_int64_are_refused_also_in_a_mix_with_signed_ones(tmp_path
     signed = csv2wds.convert(pa.table({"n": [-(2**63), 2**63 - 1]}), tmp_path / "signed")
     unsigned = csv2wds.convert(pa.table({"n": pa.array([2**63, 1], pa.uint64())}), tmp_path / "unsigned")
     assert next(iter(Loader(signed, 2, shuffle=False)))["n"].tolist() == [-(2**63), 2**63 - 1]
-    for source in (unsigned, {signed: 1, unsigned: 1}):
-        with pytest.raises(Error, match=r"'n' has values that are too large for int64.*output='arrow'"):
-            Loader(source, 2, steps_per_epoch=1)
+    with pytest.raises(Error, match=r"'n' has values that are too large for int64.*output='arrow'"):
+        Loader(unsigned, 2)
+    assert next(iter(Loader(unsigned, 2, shuffle=False, output="arrow")))["n"].to_pylist() == [2**63, 1]
+    for output in ("torch", "arrow"):
+        with pytest.raises(Error, match="integers that int64 cannot hold exactly") as error:
+            Loader({signed: 1, unsigned: 1}, 2, steps_per_epoch=1, output=output)
+    for name in ("signed", "unsigned"):
+        command("convert", tmp_path / name, "-o", tmp_path / f"{name}-again", "--type", advised_type(error))
+    (batch,) = Loader({tmp_path / "signed-again": 1, tmp_path / "unsigned-again": 1}, 4, steps_per_epoch=1)
+    assert sorted(map(int, batch["n"])) == [-(2**63), 1, 2**63 - 1, 2**63]
 
 
 def advised_type(error):

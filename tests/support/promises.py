@@ -35,9 +35,9 @@ def ids(batch, repeats=False):
     return [sample for sample, repeat in zip(samples, marks, strict=True) if repeats or not repeat]
 
 
-def run(job, steps=None):
+def run(job, steps=None, read=ids):
     """So many steps, or the rest of the epoch, on every rank: for each rank, the new rows of each batch."""
-    taken = [[ids(batch) for batch in islice(loader, steps)] for loader in job]
+    taken = [[read(batch) for batch in islice(loader, steps)] for loader in job]
     assert len({len(batches) for batches in taken}) == 1, "ranks took unequal steps"
     return taken
 

@@ -10,6 +10,7 @@ import webdataset as wds
 
 import csv2wds
 from csv2wds import Categorical, Error, Loader, Numeric
+from tests.files.support import write_tar
 
 ENDLESS = {"resample": True, "steps_per_epoch": 12}
 
@@ -86,6 +87,13 @@ def test_statistics_come_from_stats_from(dataset):
 def test_wrong_use_says_what_to_do(foreign, options, message):
     with pytest.raises(Error, match=message):
         list(Loader(foreign, 8, **options))
+
+
+def test_a_field_of_no_one_type_is_refused_only_if_it_is_asked_for(tmp_path):
+    tar = write_tar(tmp_path / "a.tar", [("0.json", b'{"id": 0, "odd": 1}'), ("1.json", b'{"id": 1, "odd": "x"}')])
+    assert next(iter(Loader(tar, 2, columns=["id"], shuffle=False, **ENDLESS)))["id"].tolist() == [0, 1]
+    with pytest.raises(Error, match="'odd' holds values of no one type"):
+        Loader(tar, 2, **ENDLESS)
 
 
 @pytest.mark.parametrize("layout", ["blocks", "rows"])
