@@ -9,7 +9,7 @@ from typing import Any, Never, TypedDict, Unpack, overload
 from csv2wds.conversion.options import ConvertOptions
 from csv2wds.conversion.run import run
 from csv2wds.dataset.dataset import Dataset
-from csv2wds.errors import UsageError, format_names, true_or_false
+from csv2wds.errors import UsageError, format_names, true_or_false, warn
 from csv2wds.shards.commit import checked_dest
 from csv2wds.sizes import size_text
 
@@ -212,7 +212,10 @@ def convert(
     for flag, name in (("type", "types"), ("member", "members"), ("no_header", "header")):
         if (value := keywords.pop(flag)) is not None:
             if keywords[name] not in (None, value):
-                raise UsageError(f"{flag} and {name} are the same option, and differ here. Give one of them.")
+                conflict = f"{flag} and {name} are the same option, and differ here"
+                if flag == "member":  # 0.1.0 took both spellings of the other two, and such calls must still work.
+                    raise UsageError(f"{conflict}. Give one of them.")
+                warn(f"{conflict}, so {name} is ignored. Give one of them.")
             keywords[name] = value
     quiet = true_or_false("quiet", keywords.pop("quiet") or False)
     options = ConvertOptions(dest, split=split, **keywords)

@@ -84,9 +84,7 @@ def test_a_dest_inside_the_source_is_not_read_back(tmp_path):
         ({"sort_by": True}, "sort_by must be a string or a list of strings"),
         ({"drop_missing": True}, "drop_missing must be a string or a list of strings"),
         ({"where": len}, "where must be a string or a list of strings"),
-        ({"types": {"id": "int8"}, "type": {"half": "string"}}, "type and types are the same option"),
         ({"members": {"cls": "id"}, "member": {"txt": "name"}}, "member and members are the same option"),
-        ({"header": True, "no_header": True}, "no_header and header are the same option"),
     ],
 )
 def test_wrong_options_say_what_to_do_and_leave_no_file(tmp_path, options, message):
@@ -130,6 +128,20 @@ def test_the_aliases_of_the_commands_flags_are_taken(tmp_path):
     (tmp_path / "a.csv").write_text("a,1\nb,2\n")
     data = csv2wds.convert(tmp_path / "a.csv", tmp_path / "out", no_header=True, names=["s", "n"], type={"n": str})
     assert data.to_arrow().to_pydict() == {"s": ["a", "b"], "n": ["1", "2"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "ignored", "rows"),
+    [
+        ({"types": {"a": str}, "type": {"b": str}}, "types", [(1, "2")]),
+        ({"header": True, "no_header": True}, "header", [("a", "b"), ("1", "2")]),
+    ],
+)
+def test_of_two_spellings_that_differ_the_flags_wins_with_a_warning(tmp_path, options, ignored, rows):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n")
+    with pytest.warns(UserWarning, match=f"are the same option, and differ here, so {ignored} is ignored"):
+        data = csv2wds.convert(tmp_path / "a.csv", tmp_path / "out", **options)
+    assert [tuple(row.values()) for row in data] == rows
 
 
 def test_the_names_of_columns_may_be_a_pandas_index(tmp_path):
