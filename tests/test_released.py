@@ -10,6 +10,8 @@ import torch
 import csv2wds
 from tests.support.processes import command
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(would leave|leaves out):UserWarning")
+
 RELEASED = Path(__file__).with_name("released")
 releases = pytest.mark.parametrize("release", sorted(RELEASED.glob("*[0-9]")), ids=lambda path: path.name)
 
@@ -25,11 +27,35 @@ def test_a_released_dataset_opens_whole_and_can_grow(release, layout, tmp_path):
     assert csv2wds.convert(release / "rows.csv", tmp_path / "copy", append=True).stats["city"].values["Oslo"] == 12
 
 
+def source_of(release, case):
+    """A case names a dataset or a list to join, and the calls that make a view of it; or it is a mix of such."""
+    if "mix" in case:
+        return {source_of(release, part): part["weight"] for part in case["mix"]}
+    names = case["dataset"]
+    view = csv2wds.Dataset([release / name for name in names] if isinstance(names, list) else release / names)
+    for method, arguments, keywords in case.get("view", ()):
+        view = getattr(view, method)(*arguments, **keywords)
+        view = view[case["side"]] if method == "fold" else view
+    return view
+
+
+def assert_batch(batch, path):
+    """The file has text as it is, and tensors as lists of the default dtypes."""
+    expected = json.loads(path.read_text())
+    assert list(batch) == list(expected)
+    for name, values in batch.items():
+        if isinstance(values, list):
+            assert values == expected[name]
+        else:
+            torch.testing.assert_close({name: values}, {name: torch.tensor(expected[name])})
+
+
 @releases
 def test_released_states_resume_with_the_same_batches(release):
     for case in json.loads((release / "states.json").read_text()):
+        options = {name: tuple(value) if isinstance(value, list) else value for name, value in case["options"].items()}
         for rank, rest in enumerate(case["rest"]):
-            loader = csv2wds.Loader(release / case["dataset"], rank=rank, **case["options"])
+            loader = csv2wds.Loader(source_of(release, case), rank=rank, **options)
             loader.load_state_dict(case["state"])
             assert [batch["id"].tolist() for batch in loader] == rest
 
@@ -37,8 +63,14 @@ def test_released_states_resume_with_the_same_batches(release):
 @releases
 def test_a_released_encoding_gives_the_same_batch(release):
     batch = csv2wds.Encoding.load(release / "encoding.json")(csv2wds.Dataset(release / "blocks").to_pandas())
-    expected = json.loads((release / "encoded.json").read_text())
-    torch.testing.assert_close(batch, {name: torch.tensor(values) for name, values in expected.items()})
+    assert_batch(batch, release / "encoded.json")
+
+
+def test_a_released_encoding_takes_the_same_parts_of_windows():
+    release = RELEASED / "0.2.0"
+    windows = csv2wds.Dataset(release / "blocks").windows(3, stride=3, by="user")
+    (batch,) = csv2wds.Loader(windows, 24, columns=csv2wds.Encoding.load(release / "encoding.json"), shuffle=False)
+    assert_batch(batch, release / "encoded-windows.json")
 
 
 @pytest.mark.parametrize("layout", ["blocks", "rows"])
