@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import csv2wds
-from tests.support.processes import ROOT, environment, python, torchrun, torchrun_arguments
+from tests.support.processes import ROOT, environment, example_versions, python, torchrun, torchrun_arguments
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,14 @@ def test_the_demo_trains_with_equal_steps_every_row_and_a_falling_loss(flights_c
     assert float(lines[4][4]) < float(lines[2][4]) < float(lines[0][4])
 
 
-def test_a_job_killed_mid_epoch_carries_on_with_another_process_count(flights, tmp_path):
+@example_versions("train_ddp.py")
+def test_the_ddp_example_takes_equal_steps_and_every_row(script, flights):
+    lines = sorted(re.findall(r"rank (\d) .*: (\d+) steps, (\d+) rows", torchrun(2, script, flights).stdout))
+    assert lines == [("0", "20", "10001")] * 3 + [("1", "20", "10000")] * 3
+
+
+@example_versions("resume.py")
+def test_a_job_killed_mid_epoch_carries_on_with_another_process_count(script, flights, tmp_path):
     checkpoint = tmp_path / "checkpoint.pt"
     # A pipe in the place of the second checkpoint holds the job there, mid-epoch, however fast this machine is.
     stall = (
@@ -31,7 +38,7 @@ def test_a_job_killed_mid_epoch_carries_on_with_another_process_count(flights, t
         "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     (tmp_path / "stall.py").write_text(stall)
-    arguments = [*torchrun_arguments(2), tmp_path / "stall.py", EXAMPLES / "resume.py", flights, checkpoint]
+    arguments = [*torchrun_arguments(2), tmp_path / "stall.py", script, flights, checkpoint]
     with subprocess.Popen([sys.executable, *arguments], env=environment()) as job:
         while not (checkpoint.exists() and (tmp_path / "checkpoint.pt.new").is_fifo()):
             assert job.poll() is None
@@ -40,13 +47,14 @@ def test_a_job_killed_mid_epoch_carries_on_with_another_process_count(flights, t
         for process in (job, *ranks):
             process.kill()
     (tmp_path / "checkpoint.pt.new").unlink()
-    output = torchrun(3, EXAMPLES / "resume.py", flights, checkpoint).stdout
+    output = torchrun(3, script, flights, checkpoint).stdout
     assert "resuming epoch 0 with 159 of 209 steps left" in output
     assert "between 2 and 2 times" in output
 
 
-def test_the_flights_model_beats_the_mean_and_writes_its_predictions(flights_csv, tmp_path):
-    output = python(EXAMPLES / "flights.py", flights_csv, tmp_path).stdout
+@example_versions("flights.py")
+def test_the_flights_model_beats_the_mean_and_writes_its_predictions(script, flights_csv, tmp_path):
+    output = python(script, flights_csv, tmp_path).stdout
     mean, _, trained = map(float, re.findall(r"off by (\S+)", output))
     assert trained < mean / 2
     predictions = pd.read_csv(tmp_path / "predictions.csv")

@@ -6,19 +6,18 @@ import runpy
 import pytest
 
 import csv2wds
-from tests.support.processes import ROOT
+from tests.support.processes import example_versions
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::lightning.*")]
 
 
 @pytest.fixture
-def example(monkeypatch, tmp_path, capsys):
+def example(script, monkeypatch, tmp_path, capsys):
     def run(trainer, *arguments):
         pytest.importorskip(trainer)
-        script = str(ROOT / "examples" / f"train_{trainer}.py")
         monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr("sys.argv", [script, *map(str, arguments)])
-        runpy.run_path(script, run_name="__main__")
+        monkeypatch.setattr("sys.argv", [str(script), *map(str, arguments)])
+        runpy.run_path(str(script), run_name="__main__")
         return capsys.readouterr().out
 
     return run
@@ -29,16 +28,19 @@ def last(name, output):
 
 
 # Always predicting the mean would be off by about 0.8 standard deviations.
+@example_versions("train_lightning.py")
 def test_the_lightning_example_learns(example, flights):
     assert last("mean error", example("lightning", flights, "--devices", 1)) < 0.4
 
 
+@example_versions("train_accelerate.py")
 def test_the_accelerate_example_learns_and_scores_every_row(example, flights):
     output = example("accelerate", flights)
     assert last("mean error", output) < 0.4
     assert f"epoch 1, {len(csv2wds.Dataset(flights)):,} rows" in output
 
 
+@example_versions("train_transformers.py")
 def test_the_transformers_example_learns(example, flights, tmp_path):
     rows = csv2wds.Dataset(flights).to_pandas()[:2000]
     rows["tailnum"] = "N123" + rows["carrier"]

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from csv2wds.cli import main
@@ -13,6 +14,14 @@ from tools.servers import free_port
 
 ROOT = Path(__file__).parents[2]
 SITE = Path(__file__).parent / "site"
+
+
+def example_versions(name):
+    """Today's example, and each released version of it that differs. Those must still run, unchanged."""
+    paths = [*sorted(ROOT.glob(f"tests/released/*-examples/{name}")), ROOT / "examples" / name]
+    return pytest.mark.parametrize(
+        "script", {path.read_bytes(): path for path in paths}.values(), ids=lambda path: path.parent.name
+    )
 
 
 def command(*arguments, expect=0, **options):
