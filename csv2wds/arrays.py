@@ -1,6 +1,6 @@
 """Conversions between Arrow and NumPy through their buffers, since `pa.array` and `to_numpy` import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
+Empty = Callable[[tuple[int, ...], str], NDArray[Any]]  # makes an array of a shape and a dtype, as `np.empty` does
 
 # Arrow's own allocator keeps large buffers after they are freed, which doubles the memory that long text takes.
 PROMPT_POOL = pa.system_memory_pool()

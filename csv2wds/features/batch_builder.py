@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, edges_of, ranges, take_rows
+from csv2wds.arrays import Empty, Ints, edges_of, ranges, take_rows
 from csv2wds.errors import Error, UsageError, escape, format_names
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
 from csv2wds.kernels.lists import ListSpec, encode_lists, join_lists, take_lists
@@ -139,9 +139,8 @@ class BatchBuilder:
             *(name for spec in every if not isinstance(spec, CodeSpec) for name in spec.columns),
         }
         self.only_looked_up = sorted(looked_up - as_stored)  # These can be decoded as dictionaries.
-        # So can these, whose values then stay in the bytes of their block until a batch takes them.
-        files = {name for name in self.text_lists if schema.field(name).type == pa.binary()}
-        self.in_place = sorted(files - looked_up) if kernels.COMPILED else []
+        # So can these, whose values then stay in their block or page until a batch takes them.
+        self.in_place = sorted(set(self.text_lists) - looked_up) if kernels.COMPILED else []
         as_floats = {name for spec in every if spec.dtype.startswith("float") for name in spec.columns}
         as_integers = {name for spec in every if not spec.dtype.startswith("float") for name in spec.columns}
         self._only_floats = as_floats - as_integers - {*self._table_columns, *(each.column for each in plain.values())}
@@ -160,10 +159,11 @@ class BatchBuilder:
         varies = self.has_table or any(not spec.length for spec in self.list_specs)
         return dense + padded + 8 * len(self.metadata) + whole_row * varies
 
-    def allocate(self, samples: int) -> list[Array]:
+    def allocate(self, samples: int, empty: Empty = np.empty) -> list[Array]:
         """Return new dense arrays for so many samples. None of them is marked as a repeat."""
-        dense = [np.empty((samples, spec.width), spec.dtype) for spec in self.specs]
-        return dense + [np.zeros(samples, bool if name == REPEAT else np.int64) for name in self.metadata]
+        dense = [empty((samples, spec.width), spec.dtype) for spec in self.specs]
+        metadata = (np.zeros(samples, bool) if name == REPEAT else empty((samples,), "int64") for name in self.metadata)
+        return [*dense, *metadata]
 
     def metadata_array(self, dense: list[Array], name: str) -> Array:
         return dense[len(self.specs) + self.metadata.index(name)]

@@ -1,7 +1,7 @@
 """Decoding a block for the shuffle buffer.
 
-The compiled `BlockWriter` and `ListReader` go from a block's bytes to samples in their final dtypes in one call. The
-portable path takes two steps: `read_parquet`, and then samples.py or lists.py.
+The compiled `BlockWriter`, `ListReader` and `TextReader` go from a block's bytes to samples in one call. The portable
+path takes two steps: `read_parquet`, and then samples.py or lists.py.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from csv2wds import arrays, kernels
-from csv2wds.arrays import Ints
+from csv2wds.arrays import Empty, Ints
 from csv2wds.kernels.lists import ListSpec, encode_lists
-from csv2wds.kernels.samples import Array, CodeSpec, NumberSpec, Spec, Vocabulary, as_words
+from csv2wds.kernels.samples import Array, CodeSpec, NumberSpec, Spec, Vocabulary
 from csv2wds.ragged import Ragged
 from csv2wds.types import column_type
 
@@ -78,25 +78,46 @@ class ListReader:
         return Ragged(vectors.reshape(-1), np.arange(rows + 1) * length)
 
 
+class TextReader:
+    """The compiled path for columns of text or bytes that only `value_taker` will read."""
+
+    def __init__(self, names: Sequence[str], stored: pa.Schema, fitted: pa.Schema) -> None:
+        self._fields = list(map(fitted.field, names))
+        compiles = kernels.COMPILED and all(stored.field(each.name).type == each.type for each in self._fields)
+        self._numbers = list(map(stored.get_field_index, names)) if compiles else []
+
+    def read(self, data: bytes | memoryview, rows: int, decoded_bytes: int, empty: Empty) -> pa.RecordBatch | None:
+        """Return each column as a dictionary whose values are its decompressed pages, or None if it declines."""
+        if not self._numbers:
+            return None
+        found = kernels.native.read_texts(
+            data, self._numbers, rows, decoded_bytes, lambda size: empty((size,), "uint8")
+        )
+        if found is None:
+            return None
+        columns = []
+        for field, (pages, edges, indices) in zip(self._fields, found, strict=True):
+            values = pa.Array.from_buffers(field.type, len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(pages)])
+            present = (
+                arrays.from_numpy(indices) if indices.all() else arrays.only(arrays.from_numpy(indices), indices > 0)
+            )
+            columns.append(pa.DictionaryArray.from_arrays(present, values, safe=False))
+        return pa.RecordBatch.from_arrays(columns, [field.name for field in self._fields])
+
+
 def value_taker(pieces: Sequence[pa.Array]) -> Callable[[Ints], list[Any]]:
     """Return the kernel that takes rows of a column of text or bytes as Python's objects. Nothing is copied until then.
 
-    A piece of bytes may be a dictionary.
+    A piece may be a dictionary.
     """
-    if pieces[0].type == pa.string():
-        given = [(*as_words(piece), arrays.present(piece) if piece.null_count else None) for piece in pieces]
-        return kernels.native.Pieces(given, 1).strings
-    given, places, before = [], [], 0
+    given = []
     for piece in pieces:
         is_coded = pa.types.is_dictionary(piece.type)
-        values = piece.dictionary if is_coded else piece
-        own = arrays.numbers(piece.indices).astype(np.int64) if is_coded else np.arange(len(piece))
-        places.append(np.where(arrays.present(piece), own + before, -1) if piece.null_count else own + before)
-        given.append((arrays.text_offsets(values), arrays.text_data(values), None))
-        before += len(values)
-    given.append((np.zeros(2, np.int32), memoryview(b" "), np.zeros(1, bool)))  # the one missing value
-    kernel, of_rows = kernels.native.Pieces(given, 1), np.concatenate(places) % (before + 1)
-    return lambda rows: kernel.byte_strings(of_rows[rows])
+        values, indices = (piece.dictionary, arrays.numbers(piece.indices)) if is_coded else (piece, None)
+        present = arrays.present(piece) if piece.null_count else None
+        given.append((arrays.text_offsets(values), arrays.text_data(values), present, indices))
+    kernel = kernels.native.Pieces(given, 1)
+    return kernel.strings if values.type == pa.string() else kernel.byte_strings
 
 
 def read_parquet(data: bytes | memoryview, columns: list[int], as_dictionaries: list[int]) -> pa.RecordBatch:

@@ -57,7 +57,8 @@ class ListPieces:
         self._spec, self._dtype = spec, np.dtype(spec.items.dtype)
         if kernels.COMPILED:
             given = [
-                (each.offsets.astype(np.int32, copy=False), each.values.view(np.uint8).data, None) for each in pieces
+                (each.offsets.astype(np.int32, copy=False), each.values.view(np.uint8).data, None, None)
+                for each in pieces
             ]
             self._compiled = kernels.native.Pieces(given, self._dtype.itemsize)
         else:

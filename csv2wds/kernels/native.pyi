@@ -1,6 +1,6 @@
 """The compiled kernels. Use them only if `kernels.COMPILED`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,10 +59,15 @@ def find_members(block: memoryview, /) -> tuple[list[bytes], dict[str, NDArray[n
     """The fields of `shards.samples.BlockMembers`, or None if it declines the block."""
 
 class Pieces:
-    """Arrays of text or lists, one after the other. Each is its offsets, its bytes, and which values are present."""
+    """Arrays of text or lists, one after the other. Each is its offsets, its bytes, which rows are present,
+    and the index of each row's value if it is a dictionary.
+    """
 
     def __init__(
-        self, pieces: Sequence[tuple[NDArray[np.int32], memoryview, NDArray[np.bool_] | None]], item_size: int, /
+        self,
+        pieces: Sequence[tuple[NDArray[np.int32], memoryview, NDArray[np.bool_] | None, NDArray[np.int32] | None]],
+        item_size: int,
+        /,
     ) -> None: ...
     def strings(self, rows: NDArray[np.int64], /) -> list[str | None]: ...
     def byte_strings(self, rows: NDArray[np.int64], /) -> list[bytes | None]: ...
@@ -99,6 +104,19 @@ class BlockWriter:
     def __init__(self, entries: list[tuple[str, list[BlockColumn]]], /) -> None: ...
     def write(self, block: bytes | memoryview, out: list[NDArray[Any]], destinations: NDArray[np.int64]) -> bool:
         """Write each row of a Parquet block to its destination, unless that is negative. False if it declines."""
+
+def read_texts(
+    block: bytes | memoryview,
+    columns: Sequence[int],
+    rows: int,
+    most_bytes: int,
+    allocate: Callable[[int], NDArray[np.uint8]],
+    /,
+) -> list[tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]] | None:
+    """Return each column's pages, the edges of the values in them, and each row's value, or 0 if it has none."""
+
+def permute(generator: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
+    """`generator` is the state and the increment of a PCG64, in two words each, low first."""
 
 class ListReader:
     """Each entry is the dtype of a column's items, the column, and its length if it is a vector, or else 0."""

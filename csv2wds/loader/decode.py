@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from csv2wds.arrays import Ints
 from csv2wds.dataset.views import Rows
 from csv2wds.features.batch_builder import ROW, SOURCE, BatchBuilder
-from csv2wds.kernels.decode import BlockWriter, ListReader
+from csv2wds.kernels.decode import BlockWriter, ListReader, TextReader
 from csv2wds.kernels.lists import take_lists
 from csv2wds.kernels.samples import Array
 from csv2wds.loader.select import Samples
@@ -19,51 +20,63 @@ from csv2wds.shards.stored import StoredDataset
 
 
 class ViewDecoder:
-    """Decodes the rows of source number `source`, given a reader for each dataset under it. Threads may share it."""
+    """Decodes the rows of source number `source`. Threads may share it."""
 
-    def __init__(self, rows: Rows, source: int, builder: BatchBuilder, readers: Sequence[BlockReader]) -> None:
+    def __init__(self, rows: Rows, source: int, builder: BatchBuilder) -> None:
         self._decoders, first_row = [], 0
-        for part, reader in zip(rows.parts, readers, strict=True):
-            self._decoders.append(SampleDecoder(part.stored, first_row, source, builder, reader))
+        for part in rows.parts:
+            self._decoders.append(SampleDecoder(part.stored, first_row, source, builder))
             first_row += part.stored.manifest.rows
 
     def write(
-        self, rows: Rows, part: BlockPart, data: Data, buffer: ShuffleBuffer, first: int, destinations: Ints | None
+        self,
+        readers: Sequence[BlockReader],
+        rows: Rows,
+        part: BlockPart,
+        data: Data,
+        buffer: ShuffleBuffer,
+        first: int,
+        destinations: Ints | None,
     ) -> None:
-        """Write a part of a block of `rows`, given its bytes. The rest is as for `ShuffleBuffer.write`."""
+        """Write a part of a block of `rows`, given its bytes and a reader for each dataset under `rows`.
+
+        The rest is as for `ShuffleBuffer.write`.
+        """
         dataset, block = rows.locate(part.block)
         kept, size = rows.parts[dataset].rows(block), part.stop - part.start
         count = rows.parts[dataset].stored.index.rows.item(block) if kept is None else len(kept)
         chosen: slice | Ints | None = part.samples(count) if kept is None else kept[part.samples(count)]
         if kept is None and part.seed is None and size == count:
             chosen = None
-        self._decoders[dataset].write(block, chosen, size, data, buffer, first, destinations)
+        self._decoders[dataset].write(readers[dataset], block, chosen, size, data, buffer, first, destinations)
 
 
 class SampleDecoder:
     """Decodes the columns that `builder` needs from one dataset, whose rows are numbered from `first_row`.
 
-    The compiled kernel writes what it can of the dense arrays and the lists. pyarrow decodes the columns that are left.
+    The compiled kernels do what they can. pyarrow decodes the columns that are left.
     """
 
-    def __init__(
-        self, dataset: StoredDataset, first_row: int, source: int, builder: BatchBuilder, reader: BlockReader
-    ) -> None:
-        self._first_row, self._source, self._metadata, self._reader = first_row, source, builder.metadata, reader
+    def __init__(self, dataset: StoredDataset, first_row: int, source: int, builder: BatchBuilder) -> None:
+        self._first_row, self._source, self._metadata = first_row, source, builder.metadata
         manifest, self._index, names = dataset.manifest, dataset.index, builder.schema.names
         # With more distinct values, a block tends to have no dictionary, and making one costs more than it saves.
         few = self._index.rows[0] // 3
         repeating = {column.name for column in manifest.columns if 0 < (column.distinct or 0) <= few}
-        dictionaries = sorted({*repeating.intersection(builder.only_looked_up), *builder.in_place})
+        files = {name for name in builder.in_place if builder.schema.field(name).type == pa.binary()}
+        dictionaries = sorted(repeating.intersection(builder.only_looked_up) | files)
         self._all_columns = Decoder(manifest.layout, manifest.schema, names, dictionaries)
         specs, list_specs = (builder.specs, builder.list_specs) if manifest.layout == "blocks" else ([], [])
         self._kernel = BlockWriter(specs, manifest.schema, builder.schema)
         self._list_kernel = ListReader(list_specs, manifest.schema, builder.schema)
         left = builder.columns_left(self._kernel.taken, self._list_kernel.taken)
         self._columns_left = Decoder(manifest.layout, manifest.schema, left, dictionaries) if left else None
+        only_text = manifest.layout == "blocks" and left and set(left) <= set(builder.in_place)
+        self._text_kernel = TextReader(left if only_text else [], manifest.schema, builder.schema)
 
     def write(
         self,
+        reader: BlockReader,
         block: int,
         rows: slice | Ints | None,
         size: int,
@@ -82,21 +95,19 @@ class SampleDecoder:
         if self._kernel.write(data, buffer.dense, places):
             lists = self._list_kernel.read(data, count, self._index.decoded.item(block))
         if lists is None:
-            samples = self._rows(block, data, self._all_columns)
+            samples = Samples(reader.decode(block, data, self._all_columns), self._metadata_of(block))
             buffer.write(samples if is_whole else samples.take(chosen), first, destinations)
             return
         if lists:
             own = lists if is_whole else {at: take_lists(each, np.arange(count)[chosen]) for at, each in lists.items()}
             buffer.write_lists(own, first, first + size, places[chosen])
         if self._columns_left:
-            samples = self._rows(block, data, self._columns_left)
+            columns = self._text_kernel.read(data, count, self._index.decoded.item(block), buffer.empty)
+            samples = Samples(columns or reader.decode(block, data, self._columns_left), self._metadata_of(block))
             buffer.write(samples if is_whole else samples.take(chosen), first, destinations, self._kernel.taken, lists)
         else:
             metadata = self._metadata_of(block).items()
             buffer.write_metadata({name: values[chosen] for name, values in metadata}, places[chosen])
-
-    def _rows(self, block: int, data: Data, decoder: Decoder) -> Samples:
-        return Samples(self._reader.decode(block, data, decoder), self._metadata_of(block))
 
     def _metadata_of(self, block: int) -> dict[str, Array]:
         metadata = {}

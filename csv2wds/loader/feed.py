@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from csv2wds.hashing import derive
 from csv2wds.loader.batch import cut_batches, join_lanes
 from csv2wds.loader.decode import ViewDecoder
 from csv2wds.loader.fetch import Prefetcher
+from csv2wds.loader.memory import MemoryPool
 from csv2wds.loader.options import LoaderOptions
 from csv2wds.loader.ranks import decoding_threads
 from csv2wds.loader.select import EpochPlan
@@ -129,15 +131,23 @@ class DatasetFeed(Feed):
 
     def sample_arrays(self, plan: EpochPlan, resources: EpochResources) -> Iterator[SampleArrays]:
         builder, sources, lanes = self.builder, [], []
-        for number, selection in enumerate(self.selections):
+        self._memory = memory = MemoryPool.shared()  # Holding it keeps it for the next epoch.
+        for selection, decoder in zip(self.selections, self._decoders, strict=True):
             datasets = [part.stored for part in selection.view.rows.parts]
             readers = [BlockReader(each.store, each.manifest.shards, each.index, self.cache) for each in datasets]
             resources.readers += readers
             remote = [each.store.high_latency for each in datasets]
-            sources.append((readers, remote, ViewDecoder(selection.view.rows, number, builder, readers)))
+            sources.append((readers, remote, partial(decoder.write, readers)))
         for lane in plan.own_lanes():
-            readers, remote, decoder = sources[lane.source]
-            blocks = Prefetcher(lane.buffers(), readers, remote, resources.fetching)
-            buffers = BufferFiller(blocks, decoder.write, builder, resources.decoding)
+            readers, remote, write_part = sources[lane.source]
+            blocks = Prefetcher(lane.buffers(), readers, remote, resources.fetching, memory.empty)
+            buffers = BufferFiller(blocks, write_part, builder, resources.decoding, memory.empty)
             lanes.append(cut_batches(buffers.slices(plan.schedule.settings.batch_size), lane.batch_counts(), builder))
         return join_lanes(lanes)
+
+    @cached_property
+    def _decoders(self) -> list[ViewDecoder]:
+        return [ViewDecoder(each.view.rows, number, self.builder) for number, each in enumerate(self.selections)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}

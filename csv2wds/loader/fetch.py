@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
-import numpy as np
-
+from csv2wds.arrays import Empty
 from csv2wds.loader.selection import BufferContent
 from csv2wds.plan.order import BufferPlan
 from csv2wds.shards.reader import BlockReader, Data
@@ -37,11 +36,16 @@ class Prefetcher:
     """
 
     def __init__(
-        self, plans: Iterator[BufferPlan], readers: Sequence[BlockReader], remote: Sequence[bool], pool: Pool
+        self,
+        plans: Iterator[BufferPlan],
+        readers: Sequence[BlockReader],
+        remote: Sequence[bool],
+        pool: Pool,
+        empty: Empty,
     ) -> None:
         """There is a reader for each dataset under the view, and `remote` says which have high latency."""
         self._plans, self._readers, self._remote, self._pool = plans, readers, remote, pool
-        self._high_latency = any(remote)
+        self._high_latency, self._empty = any(remote), empty
         self._queue: deque[_QueuedBuffer] = deque()
 
     def peek(self) -> BufferContent | None:
@@ -76,8 +80,7 @@ class Prefetcher:
 
     def _send(self, buffer: _QueuedBuffer) -> None:
         dataset, blocks = buffer.unsent.popleft()
-        # Allocated on this thread: malloc keeps a heap for each of the pool's threads, and those grow with every epoch.
-        memory = np.empty(self._readers[dataset].span_bytes(blocks), np.uint8)
+        memory = self._empty((self._readers[dataset].span_bytes(blocks),), "uint8")
         request = self._pool.submit(self._readers[dataset].fetch, blocks, memory.data)
         buffer.sent.update({(dataset, block): partial(_item_of, request, at) for at, block in enumerate(blocks)})
         buffer.sent_bytes += len(memory)

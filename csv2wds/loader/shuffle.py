@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from csv2wds import kernels
-from csv2wds.arrays import PROMPT_POOL, Ints, take_rows, text_bytes
+from csv2wds.arrays import PROMPT_POOL, Empty, Ints, take_rows, text_bytes
 from csv2wds.dataset.views import Rows
 from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
 from csv2wds.features.span_builder import Gather, SpanBuilder
@@ -105,14 +105,14 @@ class BufferSlice(NamedTuple):
 
 
 class ShuffleBuffer:
-    """A shuffle buffer that is being filled. `dense` is its memory, from `builder.allocate(size)`."""
+    """A shuffle buffer that is being filled. All of its memory comes from `empty`."""
 
-    def __init__(self, builder: BatchBuilder, dense: list[Array], size: int) -> None:
-        self._builder, self.dense = builder, dense
+    def __init__(self, builder: BatchBuilder, size: int, empty: Empty = np.empty) -> None:
+        self._builder, self.dense, self.empty = builder, builder.allocate(size, empty), empty
         # What is not dense stays in the order of the input, by the number of its first sample.
         self._tables: dict[int, pa.RecordBatch] = {}
         self._lists: list[dict[int, Ragged]] = [{} for _ in builder.list_specs]
-        self._order = np.empty(size if builder.has_table or builder.list_specs else 0, np.int64)
+        self._order = empty((size if builder.has_table or builder.list_specs else 0,), "int64")
 
     def write(
         self,
@@ -170,10 +170,11 @@ WritePart = Callable[[Rows, BlockPart, Data, ShuffleBuffer, int, Ints | None], N
 class BufferFiller:
     """Fills one lane's shuffle buffers on `pool`, from the fetched blocks."""
 
-    def __init__(self, blocks: Prefetcher, write_part: WritePart, builder: BatchBuilder, pool: Pool) -> None:
+    def __init__(
+        self, blocks: Prefetcher, write_part: WritePart, builder: BatchBuilder, pool: Pool, empty: Empty
+    ) -> None:
         self._blocks, self._write_part, self._builder, self._pool = blocks, write_part, builder, pool
-        # Two sets of arrays take turns, because fresh memory costs a page fault for every few samples.
-        self._memory: list[list[Array]] = [[], []]
+        self._empty = empty
         self._next_places: Future[Ints | None] | None = None
 
     def slices(self, batch_size: int) -> Iterator[BufferSlice]:
@@ -202,7 +203,7 @@ class BufferFiller:
             return None
         places, self._next_places = self._next_places or self._permute(content), None
         fetches, writes, first, size = self._blocks.pop(), OrderedQueue[None](), 0, content.size
-        buffer = ShuffleBuffer(self._builder, self._allocate(size), size)
+        buffer = ShuffleBuffer(self._builder, size, self._empty)
 
         def write(part: BlockPart, fetch: Fetch, first: int) -> None:
             self._write_part(
@@ -219,15 +220,7 @@ class BufferFiller:
         return wait
 
     def _permute(self, content: BufferContent) -> Future[Ints | None]:
-        # Allocated on this thread: malloc would keep as much for each of the pool's threads, which every epoch renews.
         if content.spans is None:
-            return self._pool.submit(content.plan.destinations, np.empty(content.plan.size, np.int64))
+            return self._pool.submit(content.plan.destinations, self._empty((content.plan.size,), "int64"))
         lines = 2 if content.spans.length else 3
-        return self._pool.submit(content.place_spans, np.empty((lines, content.plan.size), np.int64))
-
-    def _allocate(self, size: int) -> list[Array]:
-        self._memory.reverse()
-        if not self._memory[0] or len(self._memory[0][0]) < size:
-            self._memory[0] = []  # Free the old arrays before making new ones.
-            self._memory[0] = self._builder.allocate(size + size // 16)
-        return [array[:size] for array in self._memory[0]]
+        return self._pool.submit(content.place_spans, self._empty((lines, content.plan.size), "int64"))

@@ -89,7 +89,7 @@ class TarFeed(Feed):
         if seed is not None:  # Here the permutation says where each sample comes from, so invert it.
             destinations = np.empty(size, np.int64)
             destinations[permutation(seed, size)] = np.arange(size)
-        buffer = ShuffleBuffer(self.builder, self.builder.allocate(size), size)
+        buffer = ShuffleBuffer(self.builder, size)
         for part in filter(len, parts):
             buffer.write(Samples(contiguous(part), {}), first, destinations)
             first += len(part)

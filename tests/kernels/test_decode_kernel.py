@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from csv2wds import hashing, kernels
-from csv2wds.kernels.decode import BlockWriter, read_parquet, value_taker
+from csv2wds.kernels.decode import BlockWriter, TextReader, read_parquet, value_taker
 from csv2wds.kernels.samples import CodeSpec, NumberSpec, Vocabulary, write_samples
 from csv2wds.types import column_type
 from tests.support.blocks import INTEGERS, STYLES, TYPES, parquet_bytes, random_column, random_table
@@ -173,7 +173,7 @@ def test_hashes_and_codes_of_arrays_are_the_same(monkeypatch, kind, rows):
 @pytest.mark.parametrize("seed", range(5))
 def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     rng = np.random.default_rng(seed)
-    words = np.array([None, "", "a", "naïve 👍", "\0", "long " * 400], object)
+    words = np.array([None, "", "a", "naïve 👍", "\0", "long " * 400, "long " * 40 + "é"], object)
     pieces = [
         pa.array(rng.choice(words[seed % 2 :], size + 3), pa.string())[3:] for size in rng.integers(0, 9, 1 + 7 * seed)
     ]
@@ -186,6 +186,67 @@ def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     ("offsets", "row"), [([0, 5], 0), ([-1, 1], 0), ([2, 1], 0), ([0, 1], 1), ([0, 1], -1), ([0, 3], 0)]
 )
 def test_text_that_lies_outside_its_piece_or_is_not_utf8_is_refused(offsets, row):
-    pieces = kernels.native.Pieces([(np.array(offsets, np.int32), memoryview(b"ab\xff"), None)], 1)
+    pieces = kernels.native.Pieces([(np.array(offsets, np.int32), memoryview(b"ab\xff"), None, None)], 1)
     with pytest.raises(ValueError, match=r"leave the text|beyond the pieces|can't decode"):
         pieces.strings(np.array([row]))
+
+
+@pytest.mark.parametrize("index", [-1, 1])
+def test_an_index_outside_its_dictionary_is_refused(index):
+    piece = np.array([0, 1], np.int32), memoryview(b"ab"), None, np.array([index], np.int32)
+    with pytest.raises(ValueError, match="leaves the dictionary"):
+        kernels.native.Pieces([piece], 1).strings(np.array([0]))
+
+
+def texts_of(data, table, decoded_bytes=1 << 20):
+    reader = TextReader(table.column_names, table.schema, table.schema)
+    if (found := reader.read(data, len(table), decoded_bytes, np.empty)) is None:
+        return None
+    return [value_taker([column])(np.arange(len(table))) for column in found.columns]
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize(("rows", "missing"), [(1, 0), (2, 1), (67, 0.5), (258, 0), (700, 0.1)])
+def test_text_and_bytes_are_found_in_their_pages(style, rows, missing):
+    text = random_column(np.random.default_rng(rows), pa.string(), rows, missing)
+    table = pa.table({"text": text, "bytes": text.cast(pa.binary()), "same": ["x" * 99] * rows})
+    assert texts_of(parquet_bytes(table, **STYLES[style]), table) == list(table.to_pydict().values())
+
+
+def test_text_is_found_in_many_pages_after_a_dictionary_that_was_outgrown():
+    table = pa.table({"text": [None if row % 7 == 0 else str(row // 2) for row in range(3000)]})
+    data = parquet_bytes(table, dictionary=True, compression="lz4", data_page_size=300)
+    assert texts_of(data, table) == [table["text"].to_pylist()]
+
+
+def test_text_far_larger_than_the_index_says_is_declined():
+    table = pa.table({"text": ["a" * 100_000]})
+    assert texts_of(parquet_bytes(table, compression="lz4"), table, decoded_bytes=100) is None
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_damaged_text_is_declined_or_read_as_pyarrow_reads_it(style):
+    rng = np.random.default_rng(list(STYLES).index(style))
+    table = pa.table({"bytes": random_column(rng, pa.string(), 90, 0.1).cast(pa.binary())})
+    sound, outcomes = parquet_bytes(table, store_schema=False, **STYLES[style]), set()
+    for _ in range(400):
+        data, at = bytearray(sound), rng.integers(len(sound))
+        data[at] = rng.choice([0, 255, data[at] ^ 1 << rng.integers(8)])
+        if (found := texts_of(bytes(data), table)) is None:
+            outcomes.add("declined")
+            continue
+        try:
+            expected = read_parquet(bytes(data), [0], [])
+        except (pa.ArrowException, OSError, ValueError):
+            continue
+        outcomes.add("read")
+        assert found == [expected.column(0).to_pylist()]
+    assert outcomes == {"declined", "read"}
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 63, 64, 4095, 4096, 70_001, 2_500_000])
+def test_permutations_are_those_of_numpy(monkeypatch, count):
+    seeds = [0, 2**64 - 1, *range(1, 1 + 100_000 // (count + 500))]
+    found = [hashing.permutation(seed, count) for seed in seeds]
+    monkeypatch.setattr(kernels, "COMPILED", False)
+    assert all(np.array_equal(ours, hashing.permutation(seed, count)) for seed, ours in zip(seeds, found, strict=True))

@@ -2,6 +2,7 @@
 // An input is the number of rows in two bytes, and then the block.
 #include "decode_block.h"
 #include "decode_pages.h"
+#include "decode_text.h"
 
 using namespace csv2wds::decode;
 
@@ -31,6 +32,17 @@ void write(Bytes block, const std::vector<int64_t>& destinations, Dtype dtype, c
     read_block_lists(block, {&lists, 1}, destinations.size(), 1 << 16);
 }
 
+// Every row must lie within the pages.
+void read_as_text(ColumnChunk chunk, size_t rows) {
+    std::vector<uint8_t> pages(text_room(chunk, 1 << 20));
+    const Text text = read_text(chunk, rows, pages);
+    for (const size_t index : std::span(text.indices.get(), rows)) {
+        if (index && (index + 1 >= text.edge_count || text.edges[index] > text.edges[index + 1] ||
+                      size_t(text.edges[index + 1]) > pages.size()))
+            __builtin_trap();
+    }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -42,7 +54,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         letters, 3, [](size_t index) { return Word{letters, 3 * index * index, letters + 12}; });
     try {
         Scratch scratch;
-        if (block.size() >= kPadding) decompress_lz4({block.at, block.end - kPadding}, rows, scratch);
+        const auto reserve = [&](size_t bytes) { return scratch.reserve<uint8_t>(bytes); };
+        if (block.size() >= kPadding) decompress_lz4({block.at, block.end - kPadding}, rows, reserve);
     } catch (const Declined&) {
     }
     try {
@@ -61,6 +74,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                 column.vocabulary = vocabulary;
                 write(block, destinations, Dtype::kInt64, column, 1);
             }
+            if (chunks[number].physical == Physical::kByteArray) read_as_text(chunks[number], rows);
         }
     } catch (const Declined&) {
     }

@@ -227,7 +227,7 @@ struct PageReader {
     bool is_first = true;
 
     Page next() {
-        const Page page = read_page(chunk, scratch.page);
+        const Page page = read_page(chunk, [this](size_t size) { return scratch.page.reserve<uint8_t>(size); });
         const bool was_first = std::exchange(is_first, false);
         if (!page.is_dictionary) return page;
         require(was_first && page.encoding == Encoding::kPlain && page.count <= page.values.size() / 4);

@@ -31,9 +31,9 @@ void copy_match(uint8_t* out, size_t distance, size_t length) {
 
 }  // namespace
 
-Bytes decompress_lz4(Bytes in, size_t size, Scratch& scratch) {
+Bytes decompress_lz4(Bytes in, size_t size, const Reserve& reserve) {
     require(size / 255 <= in.size());  // No input can give more, so do not allocate it.
-    uint8_t* const begin = scratch.reserve<uint8_t>(size);
+    uint8_t* const begin = reserve(size);
     uint8_t* const end = begin + size;
     uint8_t* out = begin;
     const uint8_t* at = in.at;
@@ -68,7 +68,7 @@ Bytes decompress_lz4(Bytes in, size_t size, Scratch& scratch) {
     return {begin, end};
 }
 
-Page read_page(ColumnChunk& chunk, Scratch& scratch) {
+Page read_page(ColumnChunk& chunk, const Reserve& reserve) {
     const PageHeader header = read_page_header(chunk.pages);
     Page page{header.type == PageType::kDictionary, header.encoding, header.count, header.count, {}, {}, {}};
     require(page.is_dictionary || page.count <= chunk.levels);
@@ -79,7 +79,7 @@ Page read_page(ColumnChunk& chunk, Scratch& scratch) {
     if (chunk.lz4 && header.compressed) {
         const size_t before = size_t{header.repetitions_size} + header.levels_size;
         require(header.size >= before);
-        page.values = decompress_lz4(page.values, header.size - before, scratch);
+        page.values = decompress_lz4(page.values, header.size - before, reserve);
     }
     if (chunk.optional && !page.is_dictionary) {
         if (header.type == PageType::kDataV1 && chunk.is_list) page.repetitions = page.values.take_prefixed();

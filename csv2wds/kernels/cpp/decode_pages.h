@@ -1,6 +1,8 @@
 // Splitting a column chunk into pages, and each page into its levels and its decompressed values.
 #pragma once
 
+#include <functional>
+
 #include "decode_metadata.h"
 
 namespace csv2wds::decode {
@@ -12,10 +14,13 @@ struct Page {
     Bytes repetitions, levels, values;  // each followed by kPadding readable bytes
 };
 
-// Takes the next page from the chunk. What it had to decompress lies in `scratch`.
-Page read_page(ColumnChunk& chunk, Scratch& scratch);
+// Returns memory for so many bytes, with twice kPadding to spare.
+using Reserve = std::function<uint8_t*(size_t)>;
+
+// Takes the next page from the chunk. What it had to decompress lies in memory from `reserve`.
+Page read_page(ColumnChunk& chunk, const Reserve& reserve);
 
 // Decompresses an LZ4 block, which must be followed by kPadding readable bytes, to exactly `size` bytes.
-Bytes decompress_lz4(Bytes in, size_t size, Scratch& scratch);
+Bytes decompress_lz4(Bytes in, size_t size, const Reserve& reserve);
 
 }  // namespace csv2wds::decode

@@ -11,6 +11,7 @@
 
 #include "arguments.h"
 #include "decode_block.h"
+#include "decode_text.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -110,7 +111,30 @@ struct ListReader {
     }
 };
 
+nb::object read_texts(Vector<const uint8_t> block, const std::vector<size_t>& columns, size_t rows, size_t most_bytes,
+                      nb::callable allocate) try {
+    const std::vector<ColumnChunk> chunks = read_footer({block.data(), block.data() + block.size()}, rows);
+    nb::list found;
+    for (const size_t number : columns) {
+        require(number < chunks.size());
+        const size_t room = text_room(chunks[number], most_bytes);
+        const nb::object pages = allocate(room);
+        const auto memory = nb::cast<Vector<uint8_t>>(pages, false);
+        check(memory.size() == room, "allocate must return as many bytes as it is asked for");
+        Text text = [&] {
+            const nb::gil_scoped_release released;
+            return read_text(chunks[number], rows, {memory.data(), room});
+        }();
+        found.append(nb::make_tuple(pages, to_numpy(std::move(text.edges), text.edge_count),
+                                    to_numpy(std::move(text.indices), rows)));
+    }
+    return found;
+} catch (const Declined&) {
+    return nb::none();
+}
+
 void bind(nb::module_& module) {
+    module.def("read_texts", read_texts);
     module.def(
         "hash_texts",
         [](Vector<const int32_t> offsets, Vector<const uint8_t> data, uint64_t seed, Vector<uint64_t> out) {

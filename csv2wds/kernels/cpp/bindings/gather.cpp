@@ -10,24 +10,37 @@
 #include <string_view>
 
 #include "arguments.h"
+#include "csv_scan.h"
 
 namespace nb = nanobind;
 
 namespace csv2wds {
 namespace {
 
-// An Arrow array of text or lists: its offsets, its bytes, and which values are present if any is not.
-using Piece = std::tuple<Vector<const int32_t>, Vector<const uint8_t>, std::optional<Vector<const bool>>>;
+// An Arrow array of text or lists: its offsets, its bytes, which rows are present if any is not, and the index of each
+// row's value if it is a dictionary.
+using Piece = std::tuple<Vector<const int32_t>, Vector<const uint8_t>, std::optional<Vector<const bool>>,
+                         std::optional<Vector<const int32_t>>>;
 
 constexpr size_t kCacheLine = 64, kMostPrefetched = 1024, kValuesAhead = 4;
+
+// Python's decoder takes a word at a time. Long ASCII is found and copied a vector at a time instead.
+PyObject* new_string(std::string_view text) {
+    if (text.size() < kCacheLine || !csv::is_ascii(text))
+        return PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr);
+    PyObject* const made = PyUnicode_New(text.size(), 127);
+    if (made) std::copy(text.begin(), text.end(), static_cast<char*>(PyUnicode_DATA(made)));
+    return made;
+}
 
 class Pieces {
   public:
     Pieces(std::vector<Piece> pieces, size_t item_size) : pieces_(std::move(pieces)), item_size_(item_size) {
         check(item_size <= 8 && std::has_single_bit(item_size), "an item has 1, 2, 4 or 8 bytes");
-        for (const auto& [offsets, data, present] : pieces_) {
-            check(offsets.size() && (!present || present->size() == offsets.size() - 1), "a piece's sizes disagree");
-            starts_.push_back(starts_.back() + offsets.size() - 1);
+        for (const auto& [offsets, data, present, indices] : pieces_) {
+            const size_t rows = indices ? indices->size() : offsets.size() - 1;
+            check(offsets.size() && (!present || present->size() == rows), "a piece's sizes disagree");
+            starts_.push_back(starts_.back() + rows);
         }
     }
 
@@ -41,8 +54,7 @@ class Pieces {
         for (size_t i = 0; i < values.size(); ++i) {
             const std::string_view value = values[i];
             prefetch_ahead(values, i);
-            PyObject* text =
-                value.data() ? PyUnicode_DecodeUTF8(value.data(), value.size(), nullptr) : Py_NewRef(Py_None);
+            PyObject* text = value.data() ? new_string(value) : Py_NewRef(Py_None);
             if (!text) throw nb::python_error();
             PyList_SET_ITEM(list.ptr(), i, text);
         }
@@ -115,13 +127,24 @@ class Pieces {
                 piece += (starts_[piece + left / 2] <= row) * (left / 2);
             }
             places[i] = {&pieces_[piece], row - starts_[piece]};
-            __builtin_prefetch(std::get<0>(pieces_[piece]).data() + places[i].second);
+            const auto& [offsets, data, present, indices] = pieces_[piece];
+            __builtin_prefetch((indices ? *indices : offsets).data() + places[i].second);
+        }
+        for (auto& [piece, row] : places) {
+            const auto& [offsets, data, present, indices] = *piece;
+            if (present && !present->data()[row]) {
+                piece = nullptr;
+            } else if (indices) {
+                row = size_t(indices->data()[row]);
+                check(row < offsets.shape(0) - 1, "an index leaves the dictionary");
+                __builtin_prefetch(offsets.data() + row);
+            }
         }
         std::vector<std::string_view> values(rows.size());
         for (size_t i = 0; i < rows.size(); ++i) {
-            const auto& [offsets, data, present] = *places[i].first;
+            if (!places[i].first) continue;
+            const auto& [offsets, data, present, indices] = *places[i].first;
             const size_t row = places[i].second;
-            if (present && !present->data()[row]) continue;
             const int64_t start = offsets.data()[row] * int64_t(item_size_),
                           stop = offsets.data()[row + 1] * int64_t(item_size_);
             check(0 <= start && start <= stop && size_t(stop) <= data.shape(0), "offsets leave the text");
