@@ -14,6 +14,8 @@ Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 Empty = Callable[[tuple[int, ...], str], NDArray[Any]]  # makes an array of a shape and a dtype, as `np.empty` does
 
+CACHE_LINE = 64  # bytes
+
 # Arrow's own allocator keeps large buffers after they are freed, which doubles the memory that long text takes.
 PROMPT_POOL = pa.system_memory_pool()
 _DTYPES = {

@@ -17,6 +17,7 @@ from csv2wds import kernels
 from csv2wds.arrays import Empty, Ints, edges_of, ranges, take_rows
 from csv2wds.errors import Error, UsageError, escape, format_names
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
+from csv2wds.kernels.decode import padded_width
 from csv2wds.kernels.lists import ListSpec, encode_lists, join_lists, take_lists
 from csv2wds.kernels.samples import Array, CodeSpec, write_samples
 from csv2wds.ragged import Ragged
@@ -159,9 +160,15 @@ class BatchBuilder:
         varies = self.has_table or any(not spec.length for spec in self.list_specs)
         return dense + padded + 8 * len(self.metadata) + whole_row * varies
 
-    def allocate(self, samples: int, empty: Empty = np.empty) -> list[Array]:
-        """Return new dense arrays for so many samples. None of them is marked as a repeat."""
-        dense = [empty((samples, spec.width), spec.dtype) for spec in self.specs]
+    def allocate(self, samples: int, empty: Empty = np.empty, *, padded: bool = False) -> list[Array]:
+        """Return new dense arrays for so many samples. None of them is marked as a repeat.
+
+        If `padded`, a matrix may have gaps between its rows, which makes it faster to fill in a random order.
+        """
+        widths = [padded_width(spec.width, spec.dtype) if padded else spec.width for spec in self.specs]
+        dense = [
+            empty((samples, width), spec.dtype)[:, : spec.width] for spec, width in zip(self.specs, widths, strict=True)
+        ]
         metadata = (np.zeros(samples, bool) if name == REPEAT else empty((samples,), "int64") for name in self.metadata)
         return [*dense, *metadata]
 

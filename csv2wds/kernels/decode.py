@@ -40,7 +40,7 @@ class BlockWriter:
     def write(self, data: bytes | memoryview, out: Sequence[Array], destinations: Ints) -> bool:
         """Write row `i` of a block to row `destinations[i]` of each taken spec's matrix, unless that is negative.
 
-        Returns False if it declines the block, as it does for any fault.
+        Gaps between a matrix's rows may be overwritten. Returns False if it declines the block, as for any fault.
         """
         matrices = [out[number] for number in self.taken]
         return self._compiled is None or self._compiled.write(data, matrices, destinations)
@@ -103,6 +103,16 @@ class TextReader:
             )
             columns.append(pa.DictionaryArray.from_arrays(present, values, safe=False))
         return pa.RecordBatch.from_arrays(columns, [field.name for field in self._fields])
+
+
+def padded_width(width: int, dtype: str) -> int:
+    """Return how many values to leave room for in each row of a matrix that `BlockWriter` will fill.
+
+    It writes rows of whole cache lines without reading them first, which is worth up to a quarter more memory.
+    """
+    size = np.dtype(dtype).itemsize
+    padded = width + -width % (arrays.CACHE_LINE // size)
+    return padded if kernels.COMPILED and size >= 4 and padded <= 1.25 * width else width
 
 
 def value_taker(pieces: Sequence[pa.Array]) -> Callable[[Ints], list[Any]]:

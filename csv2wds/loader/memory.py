@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from csv2wds.arrays import CACHE_LINE
+
 _LEAST_BYTES = 1 << 17  # malloc reuses smaller arrays by itself.
 
 
@@ -31,12 +33,13 @@ class MemoryPool:
         return cls._by_process.setdefault(os.getpid(), cls())
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """Return what `np.empty` would."""
+        """Return what `np.empty` would. A large array begins at a cache line."""
         count = math.prod(shape)
         if (size := count * np.dtype(dtype).itemsize) < _LEAST_BYTES:
             return np.empty(shape, dtype)
-        memory = self._take(size)
-        array = np.frombuffer(memory.data, dtype, count)  # Its views refer to it, and not past it to `memory`.
+        memory = self._take(size + CACHE_LINE)
+        # Its views refer to it, and not past it to `memory`.
+        array = np.frombuffer(memory.data, dtype, count, -memory.ctypes.data % CACHE_LINE)
         weakref.finalize(array, self._spare.__setitem__, id(memory), memory)
         return array.reshape(shape)
 

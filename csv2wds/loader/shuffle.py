@@ -108,7 +108,8 @@ class ShuffleBuffer:
     """A shuffle buffer that is being filled. All of its memory comes from `empty`."""
 
     def __init__(self, builder: BatchBuilder, size: int, empty: Empty = np.empty) -> None:
-        self._builder, self.dense, self.empty = builder, builder.allocate(size, empty), empty
+        self._builder, self.empty = builder, empty
+        self.dense = builder.allocate(size, empty, padded=not isinstance(builder, SpanBuilder))  # Those stay in order.
         # What is not dense stays in the order of the input, by the number of its first sample.
         self._tables: dict[int, pa.RecordBatch] = {}
         self._lists: list[dict[int, Ragged]] = [{} for _ in builder.list_specs]

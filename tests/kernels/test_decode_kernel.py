@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from csv2wds import hashing, kernels
-from csv2wds.kernels.decode import BlockWriter, TextReader, read_parquet, value_taker
+from csv2wds.kernels.decode import BlockWriter, TextReader, padded_width, read_parquet, value_taker
 from csv2wds.kernels.samples import CodeSpec, NumberSpec, Vocabulary, write_samples
+from csv2wds.loader.memory import MemoryPool
 from csv2wds.types import column_type
 from tests.support.blocks import INTEGERS, STYLES, TYPES, parquet_bytes, random_column, random_table
 
@@ -94,6 +95,19 @@ def test_matrices_of_every_width_give_the_same_rows(dtype):
     table = random_table(rng, [pa.float32()] * 70, 4099)
     specs = [floats_of(table.column_names[:width], dtype) for width in [*range(1, 18), 33, 70]]
     assert_same(table, "plain-v2", specs, rng.permutation(4099))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 14), ("float32", 16), ("float32", 61), ("float64", 26)])
+def test_rows_of_whole_cache_lines_give_the_same_rows(dtype, width):
+    rng = np.random.default_rng(width)
+    table = random_table(rng, [pa.float32()] * width, 4099)
+    destinations = np.where(rng.random(4099) < 0.1, -1, rng.permutation(4099))
+    data, specs = parquet_bytes(table, **STYLES["plain-v2"]), [floats_of(table.column_names, dtype)]
+    out = MemoryPool().empty((4099, padded_width(width, dtype)), dtype)[:, :width]
+    out[:] = 1
+    assert out.ctypes.data % 64 == out.strides[0] % 64 == 0
+    assert BlockWriter(specs, table.schema, table.schema).write(data, [out], destinations)
+    assert [out.tobytes()] == portable(data, table.schema, specs, destinations)
 
 
 def test_lz4_matches_of_every_distance_and_length_give_the_same_text():
@@ -236,11 +250,11 @@ def test_damaged_text_is_declined_or_read_as_pyarrow_reads_it(style):
             outcomes.add("declined")
             continue
         try:
-            expected = read_parquet(bytes(data), [0], [])
+            expected = read_parquet(bytes(data), [0], []).column(0).to_pylist()
         except (pa.ArrowException, OSError, ValueError):
             continue
         outcomes.add("read")
-        assert found == [expected.column(0).to_pylist()]
+        assert found == [expected]
     assert outcomes == {"declined", "read"}
 
 

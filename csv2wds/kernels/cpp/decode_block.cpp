@@ -48,9 +48,9 @@ void scatter_rows(const Scatter job, size_t first) {
 
 // Transposes as many rows as fit in 16 bytes, of as many columns as fit in 32.
 template <size_t kSize>
-CSV2WDS_AVX2 inline void transpose(const uint8_t* from, size_t stride, uint8_t* const* rows, size_t offset) {
+CSV2WDS_AVX2 inline void transpose(const uint8_t* from, size_t stride, __m256i* out) {
     constexpr size_t kRows = 16 / kSize;
-    __m256i in[kRows], out[kRows];
+    __m256i in[kRows];
     for (size_t column = 0; column < kRows; ++column) {
         in[column] = _mm256_loadu2_m128i(reinterpret_cast<const __m128i_u*>(from + (column + kRows) * stride),
                                          reinterpret_cast<const __m128i_u*>(from + column * stride));
@@ -64,8 +64,6 @@ CSV2WDS_AVX2 inline void transpose(const uint8_t* from, size_t stride, uint8_t* 
         out[row] = _mm256_unpacklo_epi64(in[row], in[row + 1]);
         out[row + 1] = _mm256_unpackhi_epi64(in[row], in[row + 1]);
     }
-    for (size_t row = 0; row < kRows; ++row)
-        _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(rows[row] + offset), out[row]);
 }
 
 // Returns how many rows it wrote. The group must be at least one vector wide.
@@ -81,19 +79,44 @@ CSV2WDS_AVX2 size_t scatter_rows_avx2(const Scatter job) {
         }
         for (size_t next = 0; next < job.width; next += kColumns) {
             const size_t column = std::min(next, job.width - kColumns);  // The last vector overlaps the one before.
-            transpose<kSize>(job.columns + column * job.stride + first * kSize, job.stride, rows, column * kSize);
+            __m256i out[kRows];
+            transpose<kSize>(job.columns + column * job.stride + first * kSize, job.stride, out);
+            for (size_t row = 0; row < kRows; ++row) {
+                _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(rows[row] + column * kSize), out[row]);
+            }
         }
     }
     return first;
 }
 
+// Writes whole cache lines past the cache, so that none has to be read first. The columns up to the end of the last
+// line must be readable, and so must the rows up to the next multiple of four.
+template <size_t kSize>
+CSV2WDS_AVX2 void stream_rows_avx2(const Scatter job) {
+    constexpr size_t kRows = 16 / kSize, kColumns = 32 / kSize;
+    for (size_t first = 0; first < job.destinations.size(); first += kRows) {
+        for (size_t column = 0; column < job.width; column += 2 * kColumns) {
+            const uint8_t* const from = job.columns + column * job.stride + first * kSize;
+            __m256i low[kRows], high[kRows];
+            transpose<kSize>(from, job.stride, low), transpose<kSize>(from + kColumns * job.stride, job.stride, high);
+            for (size_t row = 0; row < kRows; ++row) {
+                if (first + row >= job.destinations.size() || job.destinations[first + row] < 0) continue;
+                __m256i* const line = reinterpret_cast<__m256i*>(job.place(first + row) + column * kSize);
+                _mm256_stream_si256(line, low[row]), _mm256_stream_si256(line + 1, high[row]);
+            }
+        }
+    }
+    _mm_sfence();
+}
+
 #endif
 
 template <size_t kSize>
-void scatter(const Scatter& job) {
+void scatter(const Scatter& job, [[maybe_unused]] bool in_whole_lines) {
     size_t done = 0;
 #ifdef CSV2WDS_X86
     if constexpr (kSize >= 4) {
+        if (has_avx2() && in_whole_lines) return stream_rows_avx2<kSize>(job);
         if (has_avx2() && job.group_bytes >= 32) done = scatter_rows_avx2<kSize>(job);
     }
 #endif
@@ -106,7 +129,8 @@ void write_entry(const std::vector<ColumnChunk>& chunks, const Entry& entry, Mat
     // An odd number of cache lines, so that the columns do not compete for the same sets of the cache.
     const size_t stride = (((rows + kPadding) * size / kCacheLine + 1) | 1) * kCacheLine;
     const size_t group = std::min(all, std::max(kLeastGroup, kGroupBytes / stride / 16 * 16));
-    uint8_t* const columns = decoded.reserve<uint8_t>(group * (stride + size));
+    uint8_t* const columns = decoded.reserve<uint8_t>((group + 15) / 16 * 16 * (stride + size));
+    const bool in_whole_lines = (reinterpret_cast<uintptr_t>(matrix.memory) | matrix.row_bytes) % kCacheLine == 0;
     for (size_t first = 0; first < all; first += group) {
         const size_t width = std::min(group, all - first);
         for (size_t index = 0; index < width; ++index) {
@@ -114,9 +138,9 @@ void write_entry(const std::vector<ColumnChunk>& chunks, const Entry& entry, Mat
             require(column.number < chunks.size());
             read_column(chunks[column.number], column, entry.dtype, rows, columns + index * stride, scratch);
         }
-        const Scatter job{columns,    stride,       width,        matrix.memory + first * size,
-                          all * size, width * size, destinations, columns + group * stride};
-        (size == 1 ? scatter<1> : size == 2 ? scatter<2> : size == 4 ? scatter<4> : scatter<8>)(job);
+        const Scatter job{columns,          stride,       width,        matrix.memory + first * size,
+                          matrix.row_bytes, width * size, destinations, columns + group * stride};
+        (size == 1 ? scatter<1> : size == 2 ? scatter<2> : size == 4 ? scatter<4> : scatter<8>)(job, in_whole_lines);
     }
 }
 

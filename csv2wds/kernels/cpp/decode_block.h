@@ -17,6 +17,7 @@ struct Entry {
 struct Matrix {
     uint8_t* memory;
     size_t rows;
+    size_t row_bytes;  // from one row to the next. What lies between rows may be overwritten.
 };
 
 // Writes row `i` of the block to row `destinations[i]` of each entry's matrix, or nowhere if that is negative.

@@ -19,7 +19,7 @@ using namespace nb::literals;
 namespace csv2wds::decode {
 namespace {
 
-using AnyMatrix = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using AnyMatrix = nb::ndarray<nb::ndim<2>, nb::device::cpu>;
 
 // The values of an Arrow array of text.
 struct Texts {
@@ -80,7 +80,10 @@ struct BlockWriter {
             const Entry& entry = entries[index];
             check(out[index].shape(1) == entry.columns.size() && out[index].itemsize() == size_of(entry.dtype),
                   "a matrix does not fit its entry");
-            matrices.push_back({static_cast<uint8_t*>(out[index].data()), out[index].shape(0)});
+            const auto [rows, width] = std::pair(out[index].shape(0), out[index].shape(1));
+            const int64_t step = rows > 1 ? out[index].stride(0) : int64_t(width);
+            check(step >= int64_t(width) && (width == 1 || out[index].stride(1) == 1), "a matrix must be row-major");
+            matrices.push_back({static_cast<uint8_t*>(out[index].data()), rows, step * out[index].itemsize()});
         }
         nb::gil_scoped_release released;
         const Bytes bytes{block.data(), block.data() + block.size()};
