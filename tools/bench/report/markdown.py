@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1) -> str:
     """The columns after the first so many hold numbers, and are set to the right."""

@@ -1,13 +1,15 @@
 """Rewrites what stands between `<!-- bench: NAME -->` and `<!-- /bench -->` in the docs."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from tools.bench.races import Figures
 from tools.bench.report import tables
+from tools.bench.report.comparison import comparison
 from tools.bench.report.estimate import estimate
-from tools.bench.report.targets import targets_table
+from tools.bench.report.targets import measured_table
 
 _SECTION = re.compile(r"(<!-- bench: ([\w ]+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
 
@@ -28,26 +30,20 @@ def write_pages(results: Mapping[str, Figures], docs: Path) -> None:
         draw(load, convert, docs / "benchmarks.svg")
         return "![Loading and converting the flights: csv2wds beside its peers](benchmarks.svg)"
 
-    def targets(*suites: str) -> tuple[Callable[..., str], *tuple[str, ...]]:
-        return lambda *figures: targets_table(dict(zip(suites, figures, strict=True))), *suites
-
     sections = {
         "chart": (chart, "load", "convert"),
         "setting": (lambda _: tables.setting(settings["load"]), "load"),
-        "targets": targets("load", "convert", "options", "kernels"),
-        "kernels": (tables.kernels, "kernels"),
+        "comparison": (comparison, "load", "convert"),
         "load": (tables.load, "load"),
         "delivery": (tables.delivery, "load"),
         "convert": (tables.convert, "convert"),
-        "options": (tables.options, "options"),
-        "lists": targets("lists"),
-        "views": targets("views"),
-        "files": targets("files"),
-        "soak": targets("soak"),
+        "kernels": (tables.kernels, "kernels"),
         "scale": (tables.scale, "scale"),
-        "scale targets": targets("scale"),
         "start": (tables.start, "cluster"),
-        "cluster targets": targets("cluster"),
+        **{
+            suite: (partial(measured_table, suite), suite)
+            for suite in ("options", "lists", "views", "files", "soak", "cluster")
+        },
         "estimate": (estimate, "scale", "cluster"),
     }
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from tools.bench.contenders import CONVERTERS, IN_MEMORY, LOADERS, PARSE, STORES
 from tools.bench.races import Figures
-from tools.bench.report.markdown import number, table
+from tools.bench.report.comparison import case_name
+from tools.bench.report.markdown import TIMES, number, table
 
 _SIZES = {
     "flights": "flights, 310 MB in 10 files",
@@ -30,7 +31,7 @@ def _load_table(corpus: str, by_ranks: Figures) -> str:
         _column({name: each[store]["rate"] / 1e3 for name, each in by_ranks[ranks].items() if store in each})
         for ranks, store in cases
     ]
-    header = [store if ranks == "1" else f"{store}, {ranks} ranks" for ranks, store in cases]
+    header = [case_name(store, ranks) for ranks, store in cases]
     rows = [
         [each.name + " †" * bool(each.subset), *(cells.get(each.name, "") for cells in columns)] for each in LOADERS
     ]
@@ -66,45 +67,26 @@ def convert(figures: Figures) -> str:
     return f"{table(['MB of CSV/s', *figures], speed)}\n\n{table(['size ÷ the CSV', *figures], size)}"
 
 
-def options(figures: Figures) -> str:
-    loads = {
-        "defaults": "the defaults",
-        "workers": "`num_workers=2`",
-        "features": "features: normalized numbers, and four `Categorical` columns",
-        "batch 32": "batches of 32",
-        "JSON rows": "stock webdataset with JSON rows †",
-        "JSON rows, batch 32": "the same, with batches of 32 †",
-    }
-    converts = {"defaults": "the defaults", "no statistics": "value counts patched out", "shuffle": "`--shuffle`"}
-    return "\n\n".join(
-        table([job, unit], [[label, number(figures[job][name]["rate"] / scale)] for name, label in labels.items()])
-        for job, unit, scale, labels in (("load", "thousand rows/s", 1e3, loads), ("convert", "MB/s", 1e6, converts))
-    )
-
-
 def kernels(figures: Figures) -> str:
-    labels = {"compiled": "with kernels", "portable": "without", "0.1.0": "csv2wds 0.1.0"}
     rows = [
-        [label, number(figures["load"][build]["rate"] / 1e3), number(figures["convert"][build]["rate"] / 1e6)]
-        for build, label in labels.items()
+        [label, *(_relative(figures[job], "0.1.0")[build] for job in ("load", "convert"))]
+        for build, label in {"compiled": "with kernels", "portable": "without"}.items()
     ]
-    return table(["", "load, thousand rows/s", "convert, MB/s"], rows)
+    gil = f"With kernels, {figures['GIL']:.0%} of a conversion's CPU time holds the GIL."
+    return f"{table(['rate ÷ that of csv2wds 0.1.0', 'load', 'convert'], rows)}\n\n{gil}"
 
 
 def scale(figures: Figures) -> str:
     converts, loads = figures["convert"], figures["load"]
     columns = {
-        "convert, MB/s": {name: each["rate"] / 1e6 for name, each in converts.items()},
-        "its memory, MB": {name: each["peak"] / 1e6 for name, each in converts.items()},
-        "load, thousand rows/s": {name: each["rate"] / 1e3 for name, each in loads.items()},
-        "its memory above bare torch, MB": {name: peak / 1e6 for name, peak in figures["loader peak"].items()},
-        "first batch, ms": {name: seconds * 1e3 for name, seconds in figures["first batch"].items()},
+        "convert, rate": _relative(converts, "flights"),
+        "its memory, MB": {name: number(each["peak"] / 1e6) for name, each in converts.items()},
+        "load, rate": _relative(loads, "flights"),
+        "its memory above bare torch, MB": {name: number(peak / 1e6) for name, peak in figures["loader peak"].items()},
+        "first batch, ms": {name: number(seconds * 1e3) for name, seconds in figures["first batch"].items()},
     }
     labels = _SIZES | {delay: f"flights, 3.1 GB, over HTTP with {delay} added" for delay in ("0 ms", "30 ms")}
-    rows = [
-        [label, *(number(cells[name]) if name in cells else "" for cells in columns.values())]
-        for name, label in labels.items()
-    ]
+    rows = [[label, *(cells.get(name, "") for cells in columns.values())] for name, label in labels.items()]
     return table(["", *columns], rows)
 
 
@@ -114,6 +96,10 @@ def start(figures: Figures) -> str:
         f"Opening and planning took {plan} ms, and the first batch came after {first} ms. "
         f"pyarrow reads the index alone in {read} ms."
     )
+
+
+def _relative(race: Figures, base: str) -> dict[str, str]:
+    return {name: f"{each['rate'] / race[base]['rate']:.2f}{TIMES}" for name, each in race.items()}
 
 
 def _column(rates: dict[str, float]) -> dict[str, str]:

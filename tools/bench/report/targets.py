@@ -4,19 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from tools.bench.contenders import (
-    DUCKDB,
-    HUGGING_FACE,
-    IN_MEMORY,
-    OURS,
-    POLARS,
-    SHARD_WRITER,
-    STORES,
-)
+from tools.bench.contenders import DUCKDB, HUGGING_FACE, IN_MEMORY, OURS, POLARS, SHARD_WRITER
 from tools.bench.races import Figures
-from tools.bench.report.markdown import number, table
+from tools.bench.report.comparison import Margin, load_margins
+from tools.bench.report.markdown import TIMES, number, table
 
-TIMES = "\N{MULTIPLICATION SIGN}"
 _MOST_MEGABYTES = 600
 
 
@@ -38,14 +30,8 @@ class Target:
 
 def _load(figures: Figures) -> Iterator[Target]:
     for corpus, by_ranks in figures.items():
-        # The margin over the fastest peer, in each case.
-        margins = {}
-        for ranks, race in by_ranks.items():
-            peers = [each for name, each in race.items() if name not in (OURS.name, IN_MEMORY.name)]
-            for store in STORES:
-                fastest = max(peer[store]["rate"] for peer in peers if store in peer)
-                margins[store, ranks] = race[OURS.name][store]["rate"] / fastest
-        worst = min(margins.pop(("disk", ranks)) for ranks in by_ranks)
+        margins = {each.case: each.ratio for each in load_margins({corpus: by_ranks})}
+        worst = min(margins.pop(case) for case in list(margins) if case.startswith("disk"))
         goal = 2 if corpus in ("flights", "clicks") else 1.5
         yield Target.at_least(f"load {corpus} from disk ÷ the fastest peer, the worse of 1 and 2 ranks", goal, worst)
         if corpus == "flights":
@@ -53,8 +39,7 @@ def _load(figures: Figures) -> Iterator[Target]:
             yield Target.at_least(
                 f"load flights from disk ÷ {IN_MEMORY.name}", 1, disk[OURS.name] / disk[IN_MEMORY.name]
             )
-        (store, ranks), worst = min(margins.items(), key=lambda item: item[1])
-        case = f"{store}, {ranks} rank{'s' * (ranks != '1')}"
+        case, worst = min(margins.items(), key=lambda item: item[1])
         yield Target.at_least(f"load {corpus} over a network ÷ the fastest peer, at worst ({case})", 1, worst)
 
 
@@ -75,9 +60,8 @@ def _lists(figures: Figures) -> Iterator[Target]:
         ("load histories of about 50 ids", figures["histories"]),
         ("convert CSV with such vectors", figures["convert"]),
     ):
-        rates = _rates(race)
-        ours, fastest = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
-        yield Target.at_least(f"{claim} ÷ the fastest peer ({fastest})", 1.5, ours / rates[fastest])
+        margin = Margin.of("lists", claim, race)
+        yield Target.at_least(f"{claim} ÷ the fastest peer ({margin.peer})", 1.5, margin.ratio)
     rates = _rates(figures["users"])
     yield Target.at_least(
         "load ids with a vocabulary of 5 million ÷ hashed", 0.5, rates["vocabulary"] / rates["hashed"]
@@ -88,10 +72,9 @@ def _lists(figures: Figures) -> Iterator[Target]:
 
 def _files(figures: Figures) -> Iterator[Target]:
     for store, race in figures["load"].items():
-        rates = _rates(race)
-        ours, fastest = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
-        claim = f"load from {store} ({number(ours)} files/s) ÷ the fastest peer ({fastest})"
-        yield Target.at_least(claim, 1.5, ours / rates[fastest])
+        margin, ours = Margin.of("files", store, race), race[OURS.name]["rate"]
+        claim = f"load from {store} ({number(ours)} files/s) ÷ the fastest peer ({margin.peer})"
+        yield Target.at_least(claim, 1.5, margin.ratio)
     for job, goal in (("convert", 1.5), ("index", 1)):
         ours = (rates := _rates(figures[job])).pop(OURS.name)
         for peer, rate in rates.items():
@@ -121,10 +104,14 @@ def _cores(figures: Figures) -> Iterator[Target]:
 
 def _options(figures: Figures) -> Iterator[Target]:
     load, convert = _rates(figures["load"]), _rates(figures["convert"])
-    yield Target.at_least("load ÷ stock webdataset with JSON rows", 100, load["defaults"] / load["JSON rows"])
-    yield Target.at_least("the same, with batches of 32", 50, load["batch 32"] / load["JSON rows, batch 32"])
+    yield Target.at_least("load ÷ stock webdataset with JSON rows †", 100, load["defaults"] / load["JSON rows"])
+    yield Target.at_least("the same, with batches of 32 for both", 50, load["batch 32"] / load["JSON rows, batch 32"])
     yield Target.at_least("load with `num_workers=2` ÷ with threads", 0.6, load["workers"] / load["defaults"])
-    yield Target.at_least("load features ÷ plain numbers", 0.7, load["features"] / load["defaults"])
+    yield Target.at_least(
+        "load normalized numbers and four `Categorical` columns ÷ plain numbers",
+        0.7,
+        load["features"] / load["defaults"],
+    )
     yield Target.at_most("time to convert ÷ without value counts", 1.25, convert["no statistics"] / convert["defaults"])
     yield Target.at_most("time to convert with `--shuffle` ÷ without", 3, convert["defaults"] / convert["shuffle"])
     claim = "variance of a batch's mean label ÷ a perfect shuffle's, on 3 million sorted rows and 3 ranks"
@@ -220,9 +207,9 @@ def targets(results: Mapping[str, Figures]) -> list[Target]:
     return [target for suite, judge in _BY_SUITE.items() if suite in results for target in judge(results[suite])]
 
 
-def targets_table(results: Mapping[str, Figures]) -> str:
-    rows = [(each.claim, each.goal, each.measured, "met" if each.met else "**missed**") for each in targets(results)]
-    return table(("", "target", "measured", ""), rows) if rows else ""
+def measured_table(suite: str, figures: Figures) -> str:
+    """The docs give what was measured. Only the benchmark's output compares it with the goals."""
+    return table(("", "measured"), [(each.claim, each.measured) for each in _BY_SUITE[suite](figures)])
 
 
 def print_targets(results: Mapping[str, Figures]) -> None:
