@@ -13,7 +13,7 @@ from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask
 from csv2wds.errors import counted
 from csv2wds.ingest.csv.diagnostics import comment_flag
-from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, ESCAPED_NULL, OPEN_QUOTE, Dialect, TableFormat
+from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, ESCAPED_NULL, OPEN_ESCAPE, OPEN_QUOTE, Dialect, TableFormat
 from csv2wds.ingest.csv.rewriting import PlainRows, plain_delimiter
 from csv2wds.ingest.csv.row_notices import note_paired_quotes
 from csv2wds.ingest.csv.text import repair_utf8, with_final_newline
@@ -28,6 +28,7 @@ _CONTROL_ESCAPE = re.compile(rb"(?<!\\)\\[ntr]")
 _SINGLE_QUOTED = re.compile(r"(?<![\w'])'[^']++'(?![\w'])")
 _UNQUOTED = "quotes are read as plain text, since they do not enclose cells. If they should, pass --quote '\"'."
 _CLOSE_QUOTE = "Close the quote and double any inside it, pass --quote none if quotes are plain text"
+_DOUBLE_ESCAPE = "Double it if it is part of the text, check that the file is not cut short"
 _TRY_ESCAPE = "Pass --escape '\\' if a backslash escapes quotes"
 _ESCAPES = "--escape keeps the character after a backslash as it is, so \\n, \\t and \\r become the letters n, t and r."
 
@@ -119,8 +120,12 @@ def _join(
             notices.add("escapes", chunk.file, f"{chunk.file}: {_ESCAPES}")
         if chunk.badly_quoted:
             row = data.decode().rstrip("\r\n")
-            advice = _TRY_ESCAPE if "\\" + dialect.quote in row and not dialect.escape else _CLOSE_QUOTE
-            badly_quoted[index] = BadLine(chunk.first_line, row, OPEN_QUOTE, _comment_advice(row) or advice)
+            reason, advice = OPEN_QUOTE, _CLOSE_QUOTE
+            if dialect.grammar.ends_in_escape(data):
+                reason, advice = OPEN_ESCAPE, _DOUBLE_ESCAPE
+            elif "\\" + dialect.quote in row and not dialect.escape:
+                advice = _TRY_ESCAPE
+            badly_quoted[index] = BadLine(chunk.first_line, row, reason, _comment_advice(row) or advice)
         else:
             parts.append(with_final_newline(data))
     return b"".join(parts), badly_quoted

@@ -18,6 +18,7 @@ from csv2wds.kernels.parse import end_of_valid_rows
 COLUMN_LIMIT = 100_000
 ESCAPED_NULL = b"\\N"  # a missing value, as databases write it
 OPEN_QUOTE = "a quote is not closed at the end of its cell"
+OPEN_ESCAPE = "the line ends in an escape character, and the file ends before the row does"
 _DELIMITER_NAMES = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe", " ": "space", WHITESPACE: WHITESPACE}
 _END = rb"(?:\r\n?+|\n)"
 _QUOTING_TRIAL_BYTES = 1 << 16
@@ -148,6 +149,7 @@ class Grammar:
         self._leading_cells = re.compile(margin + _repeated(self._cell + delimiter), re.DOTALL)
         self._not_comment, self._comment = b"(?!%s)%s" % (comment, self._row), comment
         self._unfinished = re.compile(rb"(?:%s%s|%s)\Z" % (space, opened, bare), re.DOTALL)
+        self._unfinished_bare = re.compile(rb"(?!%s%s)%s\Z" % (space, quote or b"(?!)", bare), re.DOTALL)
         self._padded = re.compile(rb"(?<![^%s\r\n]) *+(%s%s) *+" % (first, opened, quote), re.DOTALL)
 
     @cached_property
@@ -184,6 +186,10 @@ class Grammar:
     def is_unfinished(self, data: bytes, start: int) -> bool:
         """Tell whether the row at `start` is valid so far, and only lacks its end."""
         return bool(self._unfinished.match(data, self.start_of_bad_cell(data, start)))
+
+    def ends_in_escape(self, row: bytes) -> bool:
+        """Tell whether an invalid row has its quotes in order, and only lacks its end because that is escaped."""
+        return bool(self._dialect.escape and self._unfinished_bare.match(row, self.start_of_bad_cell(row, 0)))
 
     def cells(self, row: bytes) -> list[bytes]:
         """Split a valid row, up to just past the limit of columns. This is slow, and meant for a few rows only."""

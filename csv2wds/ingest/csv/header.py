@@ -141,6 +141,11 @@ def is_header(top: SplitLine, below: Sequence[SplitLine], options: CsvOptions) -
         reason = "holds numbers or dates"
     elif not values and _usual_values(top, below):
         reason = "holds values that recur below it"
+    elif any(row.cells == top.cells for row in below):
+        return True, (
+            f"the first line ({shown}) is read as a header, but the same line is also among the rows. If it is a row, "
+            "pass --no-header. If files were joined, convert the original files instead."
+        )
     else:
         return in_doubt if values or _marker_over_values(top, below) or _recurs(top, below) else (True, None)
     return False, (

@@ -12,7 +12,7 @@ from itertools import chain
 from csv2wds.errors import Error, format_names
 from csv2wds.ingest.csv import header, header_notices
 from csv2wds.ingest.csv.detection import OPENING_QUOTE, best_trial
-from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, OPEN_QUOTE, TableFormat
+from csv2wds.ingest.csv.dialect import COLUMN_LIMIT, OPEN_ESCAPE, OPEN_QUOTE, TableFormat
 from csv2wds.ingest.csv.header import SplitLine
 from csv2wds.ingest.csv.text import excerpt, line_end, repair_utf8
 from csv2wds.ingest.notices import Notices
@@ -84,6 +84,8 @@ def sniff(
         top = top._replace(cells=[b"", *top.cells], extent=top.extent + 1)
     has_header, close_call = (True, None) if unnamed else header.is_header(top, below, options)
     if has_header and not top.valid:
+        if trial.dialect.grammar.ends_in_escape(body[top.start : top.end]):
+            raise error_at_top(OPEN_ESCAPE, "Double it if it is part of the name, or leave out --escape.")
         raise error_at_top(OPEN_QUOTE, "Close it, or pass --quote none.")
     count, padding = _count_columns(top, below if has_header else [top, *below], has_header, options, first_file)
     if options.names and len(options.names) != count:

@@ -165,6 +165,23 @@ def test_a_bad_row_is_reported_with_its_true_line_and_costs_no_other_row(read_te
 
 
 @pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a\nx\ny\\\n", "line 3: the line ends in an escape"),
+        ("a\nx\ny\\", "line 3: the line ends in an escape"),
+        ('a,b\n1,x\n"2",y\\\nz\\\n', "line 3: the line ends in an escape"),
+        ("a\tb\n1\tx\n2\ty\\\n", "line 3: the line ends in an escape"),
+        ("a,b\\\n", "line 1: the line ends in an escape"),
+        ('a,b\n1,x\n2,"y\\\n', "line 3: a quote is not closed"),
+        ('a,b\n1,x\n2,"y\\"\n', "line 3: a quote is not closed"),
+    ],
+)
+def test_an_escape_at_the_end_of_a_file_is_told_from_an_open_quote(read_text, text, message):
+    with pytest.raises(Error, match=message):
+        read_text(text, escape="\\")
+
+
+@pytest.mark.parametrize(
     "text", ["a,b\n1,x,y\n2,z,w\n", "name,city\nA,Houston,TX\nB,Austin,TX\n", "a,b,\n" + "1,2,\n" * 300 + "1,2,3\n"]
 )
 def test_a_header_that_does_not_fit_its_rows_is_not_taken_for_a_title(read_text, text):

@@ -112,7 +112,9 @@ def test_a_first_row_that_is_data_is_kept(read_text, text, options):
     [
         ("spam,text\nspam,win a car\nham,see you\nspam,free stuff\n", True),
         ("kind,word\nnoun,word\nverb,run\n", True),
-        ("kind,word\nnoun,cat\nkind,word\nverb,run\nkind,word\n", False),
+        ("kind,word\nnoun,cat\nkind,word\nverb,run\nkind,word\n", True),
+        ("a,x\nb,y\na,x\n" * 20, True),
+        ("kind,word\nnoun,cat\nverb,run\n", False),
     ],
 )
 def test_a_name_that_recurs_below_is_still_a_name(read_text, text, in_doubt):
