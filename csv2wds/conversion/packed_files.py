@@ -20,7 +20,7 @@ from csv2wds.conversion.options import Recipe
 from csv2wds.dataset.conditions import Predicate
 from csv2wds.errors import Error, escape
 from csv2wds.ingest.file_roots import BadFile, FileRoot, extension_of
-from csv2wds.ingest.input import BadRow, Findings, Input, Map, ReadUnit, SourceRows
+from csv2wds.ingest.input import BadRow, Findings, Input, Map, ReadUnit, Share, SourceRows
 from csv2wds.shards.rows import extensions_column
 from csv2wds.storage import Store, public_url
 from csv2wds.threads import Pool
@@ -115,15 +115,17 @@ class _Reader:
             readers = stack.enter_context(Pool(_REMOTE_THREADS if is_remote else min(pool.threads, _LOCAL_THREADS)))
             current = stack.enter_context(ExitStack())  # Closed before the pool, so that stalled reads end.
             store = root = None
-            for rows in stack.enter_context(closing(self.read(unit, pool, findings))):
-                if root is None or self.folders[rows.source].root is not store:
+            pieces = stack.enter_context(closing(self.read(unit, pool, findings)))
+            for rows in (each for piece in pieces for each in piece.by_share()):
+                source = rows.shares[0].source
+                if root is None or self.folders[source].root is not store:
                     current.close()
-                    root = current.enter_context(closing(FileRoot.of(store := self.folders[rows.source].root)))
+                    root = current.enter_context(closing(FileRoot.of(store := self.folders[source].root)))
                 cells = self._cells(rows.table)
                 files = _read_files(root, cells, readers, 1 if is_remote else _LOCAL_FILES_IN_A_TASK)
                 with closing(files):
-                    yield from self._tables(rows, cells, files, rows_before.get(rows.source, 0))
-                rows_before[rows.source] = rows_before.get(rows.source, 0) + len(rows.table)
+                    yield from self._tables(rows, cells, files, rows_before.get(source, 0))
+                rows_before[source] = rows_before.get(source, 0) + len(rows.table)
 
     def _cells(self, table: pa.Table) -> list[tuple[str | None, ...]]:
         """Return each row's paths. A row that is going to be left out has none, so its files need not exist."""
@@ -141,7 +143,7 @@ class _Reader:
         """Divide the rows by the sizes of their files alone. The last part has all else that was said of them."""
         kept: dict[int, _Found] = {}
         bad: list[BadRow] = []
-        size = reported = 0
+        (share,), size, reported = rows.shares, 0, 0
         for row, found in enumerate(files):
             if faults := [at for at, each in enumerate(found) if isinstance(each, BadFile)]:
                 bad.append(self._bad_row(rows, row, rows_before, faults[0], cells[row], found))
@@ -150,12 +152,12 @@ class _Reader:
             size += sum(len(each) for each in found if isinstance(each, bytes))
             del found
             if size >= _TABLE_BYTES or len(kept) == _TABLE_ROWS:
-                read = rows.bytes_read * row // len(cells)
-                yield SourceRows(self._table(rows.table, cells, kept), rows.source, read - reported)
+                read, count = share.bytes_read * row // len(cells), len(kept)
+                yield SourceRows(self._table(rows.table, cells, kept), [Share(share.source, count, read - reported)])
                 size, reported = 0, read
-        all_bad = sorted([*rows.bad_rows, *bad], key=lambda each: each.line)
-        table = self._table(rows.table, cells, kept)
-        yield SourceRows(table, rows.source, rows.bytes_read - reported, rows.empty_rows, tuple(all_bad))
+        all_bad = tuple(sorted([*share.bad_rows, *bad], key=lambda each: each.line))
+        last = share._replace(rows=len(kept), bytes_read=share.bytes_read - reported, bad_rows=all_bad)
+        yield SourceRows(self._table(rows.table, cells, kept), [last])
 
     def _table(self, rows: pa.Table, cells: Sequence[tuple[str | None, ...]], kept: dict[int, Any]) -> pa.Table:
         """Return the rows in `kept` with their files, and empty it."""
@@ -176,7 +178,7 @@ class _Reader:
         cell, (fault, advice) = cells[at] or "", found[at].args
         reason = f"'{escape(public_url(cell), 200)}' in column '{escape(self.recipe.files[at][1])}' {fault}"
         file, line, text = (
-            rows.origin(row) if rows.origin else (self.folders[rows.source].name, rows_before + row, cell)
+            rows.origin(row) if rows.origin else (self.folders[rows.shares[0].source].name, rows_before + row, cell)
         )
         if self.recipe.csv.on_bad_rows == "quarantine":
             return BadRow(file, line, reason, text)

@@ -55,9 +55,9 @@ class UnitReader:
             with closing(in_background(self.read(self.unit, pool, findings), self.read_ahead)) as pieces:
                 for table, counts in self._selected(pieces, pool):
                     tables.append(table)
-                    report.counts.append(counts)
+                    report.counts += counts
                     size += sizes.total(table) if self.gather_bytes else 0
-                    bad_rows += len(counts.bad_rows)
+                    bad_rows += sum(len(each.bad_rows) for each in counts)
                     if size >= self.gather_bytes or bad_rows >= _MOST_BAD_ROWS:
                         yield self._joined(tables), report
                         tables, report, size, bad_rows = [], ReadReport(), 0, 0
@@ -66,20 +66,22 @@ class UnitReader:
             raise
         yield self._joined(tables), replace(report, findings={self.number: findings})
 
-    def _selected(self, pieces: Iterator[SourceRows], pool: Pool) -> Iterator[tuple[pa.Table, RowCounts]]:
+    def _selected(self, pieces: Iterator[SourceRows], pool: Pool) -> Iterator[tuple[pa.Table, list[RowCounts]]]:
         def numbered() -> Iterator[tuple[SourceRows, int]]:
             first_row = self.first_row
-            for rows in pieces:
+            # What a filter leaves out is counted for each source.
+            for rows in (each for piece in pieces for each in piece.by_share()) if self.router.filters else pieces:
                 yield rows, first_row
                 first_row += len(rows.table)
 
-        def select(item: tuple[SourceRows, int]) -> tuple[pa.Table, RowCounts]:
+        def select(item: tuple[SourceRows, int]) -> tuple[pa.Table, list[RowCounts]]:
             rows, first_row = item
             table = self.router.select(rows.table, first_row)
             left_out, observed = len(rows.table) - len(table), self.router.observe(rows.table, table)
-            return table, RowCounts(
-                rows.source, len(table), left_out, rows.empty_rows, rows.bad_rows, rows.bytes_read, observed
-            )
+            return table, [
+                RowCounts(source, count - left_out, left_out, empty_rows, bad_rows, bytes_read, observed)
+                for source, count, bytes_read, empty_rows, bad_rows in rows.shares
+            ]
 
         return pool.map(select, numbered(), ahead=3) if self.router.filters else map(select, numbered())
 

@@ -35,7 +35,7 @@ class _ParseResult(Findings):
     certain_error: str | None = None  # for the first row that is bad whatever types are inferred
     error: str | None = None  # for the first row that is bad under the current types
     guess_in_doubt: bool = False  # a cell does not fit, but might once the types are settled
-    rows: list[SourceRows] = field(default_factory=list)  # one for each chunk
+    rows: SourceRows | None = None
     sources: set[int] = field(default_factory=set)  # of the chunks
 
 
@@ -79,7 +79,7 @@ class ChunkParser:
             table = self._table(cells, traits, result)
             if cells.is_csv:
                 table = missing.apply_options(table, self.inferred.types, cells.quoted_empty, self.options)
-            result.error, result.rows = self._error(cells), cells.split_by_chunk(table)
+            result.error, result.rows = self._error(cells), cells.source_rows(table)
         return result
 
     def _read_cells(self, chunks: Sequence[Chunk], notices: Notices) -> Cells:

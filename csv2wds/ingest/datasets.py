@@ -12,7 +12,7 @@ import pyarrow as pa
 from csv2wds.dataset.views import View
 from csv2wds.errors import Error, format_names
 from csv2wds.ingest.casting import cast_column, extended, with_requested_types
-from csv2wds.ingest.input import Input, Map, SourceRows
+from csv2wds.ingest.input import Input, Map, Share, SourceRows
 from csv2wds.shards.decode import Decoder
 from csv2wds.shards.index import Index
 from csv2wds.shards.manifest import Shard
@@ -127,7 +127,7 @@ def _read(schema: pa.Schema, unit: list[_BlockRange | _ViewRange], *_: object) -
                     for at in blocks.to_cast:
                         columns[at] = cast_column(columns[at], schema[at], name, first_row, requested=True)
                     rows = pa.RecordBatch.from_arrays(columns, schema=schema)
-                yield SourceRows(pa.Table.from_batches([rows]), blocks.source, size)
+                yield SourceRows(pa.Table.from_batches([rows]), [Share(blocks.source, len(rows), size)])
 
 
 # Some rows, the name of their source, the number of the first of them, and the bytes that were read for them.

@@ -13,7 +13,7 @@ from csv2wds import arrays
 from csv2wds.errors import Error, UsageError, escape, format_names, unknown_column
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.casting import cast_column, extended, with_requested_types
-from csv2wds.ingest.input import Input, SourceRows
+from csv2wds.ingest.input import Input, Share, SourceRows
 from csv2wds.types import (
     ANY_TIMESTAMP,
     BYTES,
@@ -54,7 +54,7 @@ class FrameInput(Input):
             if fixed and (name in fixed.names or name not in (columns or ())):
                 _check_against_dataset(name, wanted, fixed)
         self.schema, tables = frame_tables(frames, "DataFrame", columns, types, fixed)
-        self.reading, self.read = "frames", lambda *_: (SourceRows(table) for table in tables)
+        self.reading, self.read = "frames", lambda *_: (SourceRows(table, [Share(0, len(table))]) for table in tables)
 
     def whole(self, first_source: int = 0) -> None:
         return None

@@ -1,9 +1,10 @@
 """`Input`: rows with one schema, from files, datasets or DataFrames, as the conversion engine sees them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -23,17 +24,36 @@ class BadRow:
     text: str
 
 
-@dataclass(frozen=True)
-class SourceRows:
-    """Consecutive rows of one source, in the input's schema."""
+class Share(NamedTuple):
+    """What one source gave to a table."""
 
-    table: pa.Table
-    source: int = 0  # its place in the list of sources
+    source: int  # its place in the list of sources
+    rows: int
     bytes_read: int = 0  # of the source as stored; over all its rows, these add up to its size
     empty_rows: int = 0
     bad_rows: tuple[BadRow, ...] = ()
+
+
+@dataclass(frozen=True)
+class SourceRows:
+    """Consecutive rows in the input's schema. Small files share a table, since each table has a fixed cost."""
+
+    table: pa.Table
+    shares: Sequence[Share]
     # Gives the file, the line and the text of a row of the table, if it came from a file.
     origin: Callable[[int], tuple[str, int, str]] | None = field(default=None, compare=False)
+
+    def by_share(self) -> Iterator["SourceRows"]:
+        """Yield the same rows in a table for each share."""
+
+        def origin(first: int, row: int) -> tuple[str, int, str]:
+            assert self.origin
+            return self.origin(first + row)
+
+        first = 0
+        for share in self.shares:
+            yield SourceRows(self.table.slice(first, share.rows), [share], self.origin and partial(origin, first))
+            first += share.rows
 
 
 @dataclass

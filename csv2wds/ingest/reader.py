@@ -49,8 +49,8 @@ def read_unit(
                     if unit.span or not _is_small(source):  # The bad row may be where two versions meet.
                         source.require_unchanged()
                 raise Error(error)
-            if not parser.evidence_only:
-                yield from result.rows
+            if result.rows and not parser.evidence_only:
+                yield result.rows
     if parser.evidence_only and not guess.evidence_only:
         raise WrongTypeGuess
 

@@ -6,8 +6,8 @@ The third and last form is `SourceRows`, a table in the input's schema.
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import accumulate, pairwise
+from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from csv2wds.errors import escape
 from csv2wds.ingest.csv.dialect import TableFormat
 from csv2wds.ingest.csv.evidence import EXAMPLE_CHARACTERS, ExampleCell
 from csv2wds.ingest.filenames import Partitions
-from csv2wds.ingest.input import BadRow, SourceRows
+from csv2wds.ingest.input import BadRow, Share, SourceRows
 from csv2wds.types import BYTES, column_type
 
 NO_TABLE = TableFormat(())  # the format of an empty file
@@ -133,8 +133,8 @@ class Cells:
             f"{advice}, or pass --on-bad-rows quarantine to set such rows aside."
         )
 
-    def split_by_chunk(self, table: pa.Table) -> list[SourceRows]:
-        """Take the typed table of all rows, and return each chunk's share of it without the rejected rows."""
+    def source_rows(self, table: pa.Table) -> SourceRows:
+        """Take the typed table of all rows, and return it without the rejected rows, with each chunk's share."""
         chunks, starts = self.chunks, self._chunk_starts
         empty = [chunk.empty_rows for chunk in chunks]
         for lines in self.empty_lines:
@@ -145,26 +145,19 @@ class Cells:
             bad.setdefault(index, []).append(BadRow(chunks[index].file, line, reason, text))
         if self._rejected:
             table = table.filter(arrays.from_numpy(self.kept()))
-        tables, edges, rows_kept = [table], [0], cache(lambda: np.flatnonzero(self.kept()))
+        sizes, rows_kept = [len(table)], cache(lambda: np.flatnonzero(self.kept()))
 
-        def origin(first: int, row: int) -> tuple[str, int, str]:
-            index, line = self._locate(int(self.row_lines()[row := rows_kept().item(first + row)]))
+        def origin(row: int) -> tuple[str, int, str]:
+            index, line = self._locate(int(self.row_lines()[row := rows_kept().item(row)]))
             return chunks[index].file, line, self.row_text(row)
 
         if len(chunks) > 1:
-            edges = np.searchsorted(self.row_lines()[self.kept()], starts).tolist()
-            tables = [table.slice(start, end - start) for start, end in pairwise(edges)]
-        return [
-            SourceRows(
-                tables[index],
-                chunk.source,
-                chunk.bytes_read,
-                empty[index],
-                tuple(bad.get(index, ())),
-                partial(origin, edges[index]),
-            )
+            sizes = np.diff(np.searchsorted(self.row_lines()[self.kept()], starts)).tolist()
+        shares = [
+            Share(chunk.source, sizes[index], chunk.bytes_read, empty[index], tuple(bad.get(index, ())))
             for index, chunk in enumerate(chunks)
         ]
+        return SourceRows(table, shares, origin)
 
     def _all_bad_lines(self) -> list[tuple[int, BadLine]]:
         """Return the bad rows in order, each with the index of its chunk, and numbered as in its file."""

@@ -34,8 +34,10 @@ class Result:
         """Join the `SourceRows` of an input."""
         table = pa.concat_tables(part.table for part in parts)
         table.validate(full=True)
-        bad_rows = [row for part in parts for row in part.bad_rows]
-        return cls(table, bad_rows, sum(part.empty_rows for part in parts), notices, readings=readings)
+        assert all(len(part.table) == sum(share.rows for share in part.shares) for part in parts)
+        shares = [share for part in parts for share in part.shares]
+        bad_rows = [row for share in shares for row in share.bad_rows]
+        return cls(table, bad_rows, sum(share.empty_rows for share in shares), notices, readings=readings)
 
     @property
     def columns(self):
@@ -84,7 +86,7 @@ def read_in_chunks(path, chunk_bytes, threads=2, **options):
             except WrongTypeGuess:
                 files.settle_types([findings])
             else:
-                assert sum(part.bytes_read for part in parts) == files.size
+                assert sum(share.bytes_read for part in parts for share in part.shares) == files.size
                 return Result.of(parts, notices, readings)
     raise AssertionError("the types changed after they were settled")
 

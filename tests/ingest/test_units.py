@@ -50,7 +50,7 @@ def read_apart(path, size, map=elsewhere, **options):
                 files.settle_types(elsewhere(partial(survey_unit, files.survey), units))
             else:
                 parts = [part for parts, _ in done for part in parts]
-                assert sum(part.bytes_read for part in parts) == files.size
+                assert sum(share.bytes_read for part in parts for share in part.shares) == files.size
                 return units, Result.of(parts, notices, readings)
     raise AssertionError("the types changed after they were settled")
 
