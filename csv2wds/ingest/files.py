@@ -29,13 +29,14 @@ from csv2wds.ingest.options import CsvOptions
 from csv2wds.ingest.reader import read_unit, survey_chunks, survey_unit
 from csv2wds.ingest.rows import NO_TABLE, Chunk
 from csv2wds.ingest.units import FileUnit, split_into_units
-from csv2wds.threads import Pool
+from csv2wds.threads import Pool, usable_cores
 from csv2wds.types import ANY_TIMESTAMP, TimestampType, column_type
 
 _SOURCES_PEEKED = 4
 _MOST_CHUNKS_PEEKED = 16
 _PEEK_BYTES = 1 << 17  # from each source
-_CHUNK_BYTES = 2 << 20  # Smaller chunks spend more time waiting for the GIL, and larger ones leave the cache.
+_CHUNK_BYTES = 2 << 20  # Smaller chunks spend more time waiting for the GIL.
+_FEW_CORES = 4  # These hold few chunks at once, so memory allows twice the size.
 _WIDE_CHUNK_ROWS = 1024
 _MOST_CHUNK_BYTES = 8 << 20
 # As they are stored in a manifest.
@@ -170,7 +171,8 @@ def _first_chunker(sources: Sequence[SourceFile], options: CsvOptions) -> Chunke
 def _chunk_bytes(chunks: Sequence[Chunk], width: int) -> int:
     """Choose the size of chunks. Wide rows get larger ones, to pay for the fixed cost of each column."""
     row_bytes = sum(chunk.size for chunk in chunks) // max(1, sum(chunk.line_count for chunk in chunks))
-    return max(_CHUNK_BYTES, min(_WIDE_CHUNK_ROWS * min(row_bytes, 4 * width), _MOST_CHUNK_BYTES))
+    size = max(_CHUNK_BYTES, _WIDE_CHUNK_ROWS * min(row_bytes, 4 * width))
+    return min(2 * size if usable_cores() <= _FEW_CORES else size, _MOST_CHUNK_BYTES)
 
 
 def _peek_at_some(chunker: Chunker, sources: Sequence[SourceFile]) -> tuple[list[Chunk], list[FileColumns]]:

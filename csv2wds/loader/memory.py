@@ -45,9 +45,10 @@ class MemoryPool:
 
     def _take(self, size: int) -> NDArray[np.uint8]:
         spare = self._spare.copy()
-        for _, key in sorted((len(memory), key) for key, memory in spare.items() if size <= len(memory) <= 2 * size):
-            if (memory := self._spare.pop(key, None)) is not None:
-                return memory
+        for most in (size + size // 4, 2 * size):
+            for key, memory in spare.items():
+                if size <= len(memory) <= most and self._spare.pop(key, None) is not None:
+                    return memory
         freed = 0
         for key in list(spare):
             if freed < size and self._spare.pop(key, None) is not None:
