@@ -14,7 +14,7 @@ from csv2wds.arrays import text_data, text_offsets
 
 Keys = NDArray[np.uint64]
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _KEYS_AT_ONCE = 1 << 16
 _FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
@@ -40,7 +40,12 @@ def scramble(values: Keys) -> Keys:
 
 def random_keys(seed: int, count: int, first: int = 0) -> Keys:
     """Return items `first` to `first + count` of the seed's endless sequence of distinct keys."""
-    return scramble(np.arange(first, first + count, dtype=np.uint64) * _GOLDEN + np.uint64(seed))
+    return scramble(np.arange(first, first + count, dtype=np.uint64) * GOLDEN + np.uint64(seed))
+
+
+def fractions(keys: Keys) -> NDArray[np.float64]:
+    """Spread keys evenly from 0 up to, but not including, 1."""
+    return (keys >> np.uint64(11)) * 2.0**-53
 
 
 def permutation(seed: int, count: int, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
@@ -73,7 +78,7 @@ def hash_values(column: pa.Array | pa.ChunkedArray, seed: int = 0) -> Keys:
     padded = b"".join([data[offsets[0] : offsets[-1]], bytes(8)])
     words = np.ndarray(len(padded) - 7, "<u8", padded, strides=1)  # the eight bytes from each byte on
     starts, left = offsets[:-1] - np.int64(offsets[0]), np.diff(offsets).astype(np.int64)
-    keys = scramble(left.view(np.uint64) * _GOLDEN + np.uint64(seed))
+    keys = scramble(left.view(np.uint64) * GOLDEN + np.uint64(seed))
     keys = scramble(keys ^ (words[starts] & _FIRST_BYTES.take(left, mode="clip")))
     longer = np.flatnonzero(left > 8)
     while len(longer):

@@ -15,7 +15,7 @@ from csv2wds import arrays
 from csv2wds.conversion.options import Recipe
 from csv2wds.dataset.conditions import Condition, Predicate
 from csv2wds.errors import Error, escape, unknown_column
-from csv2wds.hashing import Keys, derive, hash_values, random_keys, scramble
+from csv2wds.hashing import Keys, derive, fractions, hash_values, random_keys, scramble
 from csv2wds.shards.rows import extensions_column
 from csv2wds.types import column_type
 
@@ -118,4 +118,4 @@ class Router:
 
     def _splits(self, keys: Keys) -> NDArray[np.intp]:
         """Turn each random key into a number from 0 to 1, and return the split whose share holds that."""
-        return np.searchsorted(self._bounds, (keys >> np.uint64(11)) * 2.0**-53, "right")
+        return np.searchsorted(self._bounds, fractions(keys), "right")

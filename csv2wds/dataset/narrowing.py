@@ -7,7 +7,6 @@ from fractions import Fraction
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +17,7 @@ from csv2wds.dataset.keys import Key, describe_key, hash_keys, key_columns
 from csv2wds.dataset.subsets import Drawn, Matching, Subset
 from csv2wds.dataset.views import Rows
 from csv2wds.errors import UsageError, python_literal, warn, whole_number
-from csv2wds.hashing import derive
+from csv2wds.hashing import derive, fractions
 
 _MOST_FOLDS = 1 << 30
 _FINEST_SHARE = 1 << 40
@@ -111,5 +110,5 @@ class _KeyBetween:
     high: float
 
     def __call__(self, rows: pa.RecordBatch) -> Mask:
-        numbers = (hash_keys(rows, self.seed) >> np.uint64(11)) * 2.0**-53
+        numbers = fractions(hash_keys(rows, self.seed))
         return (self.low <= numbers) & (numbers < self.high)

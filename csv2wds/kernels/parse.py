@@ -18,6 +18,7 @@ import pyarrow.csv
 
 from csv2wds import arrays, kernels
 from csv2wds.types import FLOAT64, INT64, STRING, ColumnType, FloatType, TimestampType
+from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 # These cells are missing values in any column that is not text.
 MISSING_MARKERS = (
@@ -25,7 +26,6 @@ MISSING_MARKERS = (
     *("null", "NULL", "Null", "None", "?", "\\N"),
 )
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
-EXACT_IN_FLOAT = 1 << 53  # float64 holds every integer up to this
 DAY_SECONDS = 86_400
 NANOSECOND_REACH = 9_223_372_035  # the seconds either side of 1970 that 64 bits of nanoseconds can count
 _MOST_COLUMNS_AT_ONCE = 8192  # Arrow takes 10 KB for each column that it converts.
@@ -45,7 +45,7 @@ class ColumnRequest(NamedTuple):
     @property
     def integer_limits(self) -> tuple[int, int]:
         assert self.type and self.type.limits
-        (low, high), reach = self.type.limits, 1 << 63 if self.large_integers else EXACT_IN_FLOAT
+        (low, high), reach = self.type.limits, 1 << 63 if self.large_integers else EXACT_IN_FLOAT64
         return max(low, -reach if self.large_integers else 1 - reach), min(high, reach - 1)
 
 
@@ -239,7 +239,7 @@ def _read_plain(cells: pa.Array, column: ColumnRequest, request: ParseRequest) -
     plain = arrays.only(trimmed, arrays.matches(trimmed, _plain_pattern(type, request.decimal_mark)) & ~missing)
     if isinstance(type, FloatType):
         values = pc.replace_substring(plain, request.decimal_mark, ".").cast(FLOAT64.arrow)
-        values = arrays.only(values, np.abs(arrays.numbers(values)) < EXACT_IN_FLOAT)
+        values = arrays.only(values, np.abs(arrays.numbers(values)) < EXACT_IN_FLOAT64)
     elif type.family == "number":
         values, (low, high) = INT64.parse(plain), column.integer_limits
         values = arrays.only(values, (arrays.numbers(values) >= low) & (arrays.numbers(values) <= high))

@@ -85,7 +85,7 @@ class EpochPlan:
             report = EpochReport.of(self.schedule.samples_left(0, self.position.cursors[0]), distributor)
             if report.repeated:
                 warn(
-                    f"{report.rows:,} rows in batches of {report.batch_size} would leave {report.repeated} of "
-                    f"{report.ranks} ranks with an empty last batch, so each of those repeats one row. row_ids=True "
+                    f"{report.rows:,} samples in batches of {report.batch_size} would leave {report.repeated} of "
+                    f"{report.ranks} ranks with an empty last batch, so each of those repeats one sample. row_ids=True "
                     "marks it in __repeat__; drop_last=True avoids it."
                 )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from csv2wds.arrays import Ints, edges_of, ranges
-from csv2wds.hashing import derive, permutation, random_keys
+from csv2wds.hashing import GOLDEN, derive, permutation, random_keys
 
 # These choose the layout of a new pass. A state carries its layout, so they can be tuned freely.
 # With 64 strata, batches of data sorted by label are about as mixed as in a perfect shuffle.
@@ -22,8 +22,6 @@ _RUN_BYTES = 2 << 20
 # Where samples go on in the next block, a run of neighbours needs one block more than its own. With so many blocks for
 # each extra one, a pass fetches less than 1.2 times the data. A buffer of few blocks gets shorter runs.
 _BLOCKS_PER_EXTRA, _LEAST_RUNS = 5.2, 4
-
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,7 +211,7 @@ class PassOrder:
 
 def _spread(count: int, seed: int) -> Ints:
     """Return the numbers below `count`, in an order in which any few neighbours lie far apart."""
-    return np.argsort(np.arange(count, dtype=np.uint64) * np.uint64(_GOLDEN_RATIO) + np.uint64(derive(seed, "strata")))
+    return np.argsort(np.arange(count, dtype=np.uint64) * GOLDEN + np.uint64(derive(seed, "strata")))
 
 
 def _blocks_of(runs: NDArray[Any], layout: PassLayout) -> NDArray[Any]:

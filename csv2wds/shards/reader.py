@@ -23,7 +23,7 @@ log = logging.getLogger("csv2wds")
 Data = bytes | memoryview
 
 # Above this size a request's latency no longer matters, and several smaller requests at once are faster.
-REQUEST_BYTES = 4 << 20
+_REQUEST_BYTES = 4 << 20
 _COLUMNS_IN_FLIGHT = 1 << 17
 
 
@@ -73,7 +73,7 @@ class BlockReader:
         for number in numbers:
             length = self._index.length.item(number)
             is_adjacent = groups and groups[-1][-1] == number - 1 and shard[number] == shard[number - 1]
-            if is_adjacent and size + length <= REQUEST_BYTES:
+            if is_adjacent and size + length <= _REQUEST_BYTES:
                 groups[-1].append(number)
                 size += length
             else:

@@ -13,7 +13,7 @@ from csv2wds.types import column_type, column_types
 
 # The limits for one column, and for all columns of a dataset together.
 MOST_VALUES, _MOST_VALUES_IN_ALL = 100_000, 4_000_000
-MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
+_MOST_BYTES, _MOST_BYTES_IN_ALL = 8 << 20, 64 << 20
 _LONG_TEXT_BYTES, _ALWAYS_STORED_BYTES = 64, 512 << 10
 
 
@@ -22,7 +22,7 @@ def column_limits(schema: pa.Schema) -> Limits:
     counted = [kind.scalar for kind in column_types(schema) if kind.scalar.has_counts]
     variable_size = sum(kind.has_variable_size for kind in counted)
     values = min(MOST_VALUES, _MOST_VALUES_IN_ALL // max(1, len(counted)))
-    return Limits(values, min(MOST_BYTES, _MOST_BYTES_IN_ALL // max(1, variable_size)))
+    return Limits(values, min(_MOST_BYTES, _MOST_BYTES_IN_ALL // max(1, variable_size)))
 
 
 def are_worth_storing(counts: ValueCounts) -> bool:

@@ -25,7 +25,7 @@ def epoch_of(loader):
     return [batch["id"].tolist() for batch in loader]
 
 
-@pytest.mark.filterwarnings("ignore:.*repeats one row")
+@pytest.mark.filterwarnings("ignore:.*repeats one sample")
 @settings(max_examples=40)
 @given(
     st.sampled_from([1, 2, 7, 100, 333]),
@@ -120,7 +120,7 @@ def test_drop_last_drops_other_rows_each_epoch(dataset):
 
 @pytest.mark.parametrize(("rows", "batch"), [(2, 8), (7, 1)])
 def test_a_rank_with_nothing_left_repeats_a_row_with_a_warning(dataset, rows, batch):
-    with pytest.warns(UserWarning, match="repeats one row"):
+    with pytest.warns(UserWarning, match="repeats one sample"):
         last = list(loaders(dataset(rows), 3, batch_size=batch)[2])[-1]
     assert last["__repeat__"].tolist() == [True]
     assert len(ids(last, repeats=True)) == 1

@@ -41,7 +41,7 @@ def test_the_batches_after_a_resume_are_those_of_an_unbroken_run(dataset, mode):
     assert run(resumed) == second
 
 
-@pytest.mark.filterwarnings("ignore:.*repeats one row")
+@pytest.mark.filterwarnings("ignore:.*repeats one sample")
 @pytest.mark.parametrize(
     "mode", [{"batch_size": 1}, {"batch_size": 4, "pad_last": True}, {"batch_size": 1, "shuffle": False}], ids=str
 )
