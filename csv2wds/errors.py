@@ -1,6 +1,7 @@
 """The errors that csv2wds raises on purpose, and the wording that they share."""
 
 import difflib
+import functools
 import json
 import os
 import shlex
@@ -115,6 +116,6 @@ def one_of(argument: str, value: object, choices: Collection[str]) -> None:
 def warn(message: str) -> None:
     """Issue a warning that points at the first caller outside this package."""
     package, frame, level = os.path.dirname(__file__) + os.sep, sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    while frame.f_back and frame.f_code.co_filename.startswith((package, functools.__file__)):  # for cached_property
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

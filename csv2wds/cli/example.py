@@ -10,6 +10,7 @@ from csv2wds.stats.statistics import Column
 from csv2wds.types import INT64, stored_type
 
 _LABEL_NAME = re.compile(r"(?i)(.*[\W_])?(labels?|target|class|outcome)|y|cls")
+_ID_NAME = re.compile(r"(?i)(.*[\W_])?id")
 _FEW_VALUES, _MOST_LISTS = 20, 3
 _LIST_CHARACTERS = 50  # of the names in one entry, so that its line fits most terminals
 
@@ -89,10 +90,13 @@ def _role(column: Column, rows: int) -> str | None:
 
 
 def _guess_label(candidates: Sequence[Column]) -> Column | None:
-    """Prefer a column that is named like a label, then one with no missing values, then the last."""
-    return max(
-        reversed(candidates), key=lambda each: (bool(_LABEL_NAME.fullmatch(each.name)), not each.missing), default=None
-    )
+    """Prefer a column that is named like a label and not like an id, then a whole one, a binary one, and the last."""
+
+    def merit(column: Column) -> tuple[bool, ...]:
+        is_label, is_id = (bool(pattern.fullmatch(column.name)) for pattern in (_LABEL_NAME, _ID_NAME))
+        return is_label, not is_id, not column.missing, column.distinct == 2
+
+    return max(reversed(candidates), key=merit, default=None)
 
 
 def _label_entry(column: Column) -> _Entry:

@@ -31,6 +31,7 @@ _ITEM = rf"""\s*({_QUOTED}|[^,()"'\s](?:[^,()]*[^,()\s])?)\s*"""
 _NAME = rf"""\s*({_QUOTED}|[^"'\s][^"']*?)\s+"""
 _MEMBERSHIP = re.compile(rf"{_NAME}(not\s+in|in)\s*\(((?:{_ITEM},)*(?:{_ITEM}|\s*))\)\s*", re.IGNORECASE)
 _PRESENCE = re.compile(rf"{_NAME}(is\s+(?:not\s+)?missing)\s*", re.IGNORECASE)
+_DATE = re.compile(r"\d{4}-\d\d\b|\d\d?([-/.])\d\d?\1\d\d")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Condition:
             choices = tuple(map(_unquoted, re.findall(_ITEM, found[3])))
             return cls.among(_unquoted(found[1]), " ".join(found[2].lower().split()), choices)
         several = "repeat --where" if argument == "--where" else "pass one argument each"
+        if callable(text):
+            raise UsageError(
+                f"{argument} takes conditions such as 'month <= 10', and no function, since ranks must know the number "
+                "of rows in advance. Store the function's result as a column with map_batches, and filter by that."
+            )
         raise UsageError(
             f"{argument} {text!r} is not a column, a comparison (== != < <= > >=) and a value, as in 'month <= 10'. "
             "A list goes in round brackets, as in 'origin in (JFK, LGA)' or 'origin not in (JFK)'. For missing values, "
@@ -97,6 +103,8 @@ class Predicate:
         texts = [condition.value] if condition.comparison in _COMPARISONS else condition.choices
         self._operands = [_operand(condition, text, kind, argument) for text in texts]
         self.looks_for_text = bool(texts) and kind.family == "text" and condition.comparison[0] not in "<>"
+        orders_text = kind.family == "text" and condition.comparison[0] in "<>" and not condition.quoted
+        self.orders_text_by_date = orders_text and bool(_DATE.match(condition.value))
         # 2.5 among integers is a float, and must not make floats of the others.
         self._choices = [
             pa.array([each for each in self._operands if each.type == arrow], arrow)

@@ -16,7 +16,7 @@ from csv2wds.dataset.conditions import Condition, Predicate, absence_notice
 from csv2wds.dataset.keys import Key, describe_key, hash_keys, key_columns
 from csv2wds.dataset.subsets import Drawn, Matching, Subset
 from csv2wds.dataset.views import Rows
-from csv2wds.errors import UsageError, python_literal, warn, whole_number
+from csv2wds.errors import Error, UsageError, escape, python_literal, warn, whole_number
 from csv2wds.hashing import derive, fractions
 
 _MOST_FOLDS = 1 << 30
@@ -28,6 +28,11 @@ def filtered(rows: Rows, texts: Sequence[str], argument: str) -> Rows:
     conditions = [Condition.parse(text, argument) for text in texts]
     test = _AllOf([Predicate(each, rows.schema, argument) for each in conditions])
     for predicate in test.predicates:
+        if predicate.orders_text_by_date:
+            raise Error(
+                f"{argument}: column '{escape(predicate.condition.column)}' is text, which need not sort as its dates "
+                "do. Convert again with --date-format, or quote the value to compare as text."
+            )
         _warn_of_absent_texts(rows, predicate)
     call = f"filter({', '.join(python_literal(str(each)) for each in conditions)})"
     columns = list(dict.fromkeys(each.column for each in conditions))

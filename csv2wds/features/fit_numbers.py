@@ -93,7 +93,7 @@ def _require_numbers(key: str, names: list[str], data: DatasetStats) -> None:
         return
     kind = data.column_type(others[0])
     alike = [name for name in others if data.column_type(name) == kind]
-    what, advice = kind.name, "Give such a column an entry of its own"
+    what, advice = kind.name, "Give such a column an entry of its own, by its name alone"
     if kind.family == "text":
         what = "text"
         advice += (

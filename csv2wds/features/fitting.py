@@ -174,7 +174,8 @@ def _plain_dtype(name: str, data: DatasetStats, stats: DatasetStats, exact: bool
         )
         raise Error(
             f"Column '{escape(name)}' {problem}. Use output='arrow' for the exact values, "
-            "leave it out with columns=, or accept rounding with Numeric(name, dtype='float64')."
+            "leave it out with columns=, or accept rounding with Numeric(name, dtype='float64'). "
+            "For identifiers, use Categorical(name)."
         )
     return "float64" if has_missing else kind.tensor_dtype
 

@@ -14,6 +14,8 @@ from csv2wds.types.scalars import EXACT_IN_FLOAT64
 FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 INTEGER_TYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
 
+_ONE_LIST = "To name several columns, pass them as one list."
+
 
 @dataclass(frozen=True)
 class Numeric:
@@ -65,7 +67,7 @@ class Numeric:
         try:
             _store(self, "normalize", true_or_false("Numeric: normalize", self.normalize))
         except UsageError as error:  # The likely mistake is Numeric("a", "b").
-            raise UsageError(f"{error} To name several columns, pass them as one list.") from None
+            raise UsageError(f"{error} {_ONE_LIST}") from None
         if self.fill not in (None, "mean") and not (isinstance(self.fill, Real) and math.isfinite(self.fill)):
             raise UsageError(f"Numeric: fill must be a finite number or 'mean', not {self.fill!r}.")
         name = getattr(self.dtype, "__name__", None) or str(self.dtype or "float32").removeprefix("torch.")
@@ -127,7 +129,10 @@ class Categorical:
 
     def __post_init__(self) -> None:
         _check_columns(self)
-        _store(self, "min_count", whole_number("Categorical: min_count", self.min_count, 1))
+        try:
+            _store(self, "min_count", whole_number("Categorical: min_count", self.min_count, 1))
+        except UsageError as error:  # The likely mistake is Categorical("a", "b").
+            raise UsageError(f"{error} {_ONE_LIST}" if isinstance(self.min_count, str) else str(error)) from None
         if self.max_values is not None:
             _store(self, "max_values", whole_number("Categorical: max_values", self.max_values, 1))
         if isinstance(buckets := self.hash_buckets, Mapping):

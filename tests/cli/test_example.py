@@ -58,6 +58,12 @@ def test_with_no_telling_name_the_last_whole_column_stands_for_the_label(tmp_pat
     assert '"y": csv2wds.Label("species")' in code
 
 
+@pytest.mark.parametrize(("kinds", "last"), [(2, "hour"), (3, "campaign_id"), (3, "ID")])
+def test_a_binary_column_is_a_likely_label_and_an_id_is_not(tmp_path, kinds, last):
+    code, _ = run_example(tmp_path, {"state": list("abc"[:kinds]) * (18 // kinds), last: [1, 5, 9] * 6})
+    assert '"y": csv2wds.Label("state")' in code
+
+
 @pytest.mark.parametrize("name", COLUMNS)
 def test_the_example_runs_on_any_one_column(tmp_path, name):
     _, found = run_example(tmp_path, COLUMNS, "--columns", name)

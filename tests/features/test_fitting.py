@@ -52,6 +52,8 @@ def test_the_type_that_is_advised_for_sources_that_differ_works(tmp_path):
 def test_a_second_name_given_to_numeric_gets_advice():
     with pytest.raises(Error, match=r"normalize must be True or False, not 'b'.*one list"):
         Numeric("a", "b")
+    with pytest.raises(Error, match="pass them as one list"):
+        Categorical("a", "b")
 
 
 @pytest.mark.parametrize("text", ["false", "True", ""])

@@ -232,3 +232,16 @@ def test_balance_warns_of_a_class_that_leaves_almost_no_rows(tmp_path):
     data = csv2wds.convert(pd.DataFrame({"kind": ["a", "b"] * 200 + ["typo"]}), tmp_path)
     with pytest.warns(UserWarning, match="only 1 row of class 'typo', so a pass takes just 3 of 401 rows"):
         Loader(data, 4, balance="kind")
+
+
+def test_text_is_ordered_by_a_date_only_if_that_is_quoted(tmp_path):
+    data = csv2wds.convert(pd.DataFrame({"id": [0, 1], "time": ["12/1/23 00:00", "2024-03-01"]}), tmp_path)
+    for date in ("2024-02-01", "2024-02", "2024-02-01 08:00", "23.02.2025", "2/1/24"):
+        with pytest.raises(Error, match=r"'time' is text.*--date-format"):
+            data.filter(f"time < {date}")
+    assert ids(data.filter("time >= '2024-02-01'")) == ids(data.filter("time == 2024-03-01")) == [1]
+
+
+def test_a_function_is_refused_as_a_filter(stored):
+    with pytest.raises(Error, match=r"no function.*map_batches"):
+        stored().filter(lambda row: row["id"] > 1)

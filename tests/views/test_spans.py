@@ -81,8 +81,9 @@ def test_a_table_of_groups_has_the_offset_of_each_rows_group(stored):
 
 def test_keys_shorter_than_a_window_are_counted(stored, frame):
     short = frame.key.value_counts().loc[lambda sizes: sizes < 7]
-    with pytest.warns(UserWarning, match=f"leaves out {len(short)} keys .* hold {short.sum()} of the 600 rows"):
+    with pytest.warns(UserWarning, match=f"leaves out {len(short)} keys .* hold {short.sum()} of the 600 rows") as said:
         Loader(stored(11).windows(7, by="key"), 4, columns=["id"])
+    assert {each.filename for each in said} == {__file__}
 
 
 def test_rows_with_no_key_are_one_group(tmp_path):
