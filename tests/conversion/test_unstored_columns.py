@@ -69,7 +69,8 @@ def test_a_column_that_is_left_out_is_read_as_its_file_spells_it_and_leaves_no_t
     assert "price" not in (tmp_path / "out/manifest.json").read_text()
 
 
-def test_a_stopped_run_keeps_its_shards_and_does_not_miss_a_text_in_files_that_it_skips(tmp_path, caplog):
+def test_a_stopped_run_keeps_its_shards_and_does_not_miss_a_text_in_files_that_it_skips(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("csv2wds.ingest.files._CHUNK_BYTES", 1 << 17)  # so that the files are not parsed as one
     (folder := tmp_path / "data").mkdir()
     for at in range(6):
         numbered(20_000, 20_000 * at).to_csv(folder / f"{at}.csv", index=False)

@@ -161,7 +161,8 @@ def test_shards_of_a_source_that_has_changed_are_not_kept(source, tmp_path, chan
     assert_as_unbroken(source, tmp_path / "out", shuffle=shuffle)
 
 
-def test_shards_from_before_a_changed_source_are_kept(tmp_path):
+def test_shards_from_before_a_changed_source_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("csv2wds.ingest.files._chunk_bytes", lambda *_: 1 << 14)  # so that they are not parsed as one
     source, options = write_csv_files(tmp_path / "csv", 12_000, files=40), {"shard_rows": 3000, "block_rows": 100}
     written = stopped(source, tmp_path / "out", **options, threads=1)
     (source / "part-39.csv").write_text((source / "part-39.csv").read_text().replace("row", "changed"))
