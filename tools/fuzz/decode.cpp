@@ -25,12 +25,12 @@ std::vector<Column> readings_of(Physical physical, size_t number) {
 
 void write(Bytes block, const std::vector<int64_t>& destinations, Dtype dtype, const Column& column, size_t width) {
     const Entry entry{dtype, std::vector<Column>(width, column)};
-    struct alignas(64) Line {
-        uint8_t bytes[64];
-    };
     const size_t bytes = width * size_of(dtype), row_bytes = destinations.size() % 2 ? bytes : (bytes + 63) / 64 * 64;
-    std::vector<Line> memory((destinations.size() * row_bytes + 63) / 64);
-    const Matrix matrix{reinterpret_cast<uint8_t*>(memory.data()), destinations.size(), row_bytes};
+    // It begins at a cache line and has no byte to spare, so that any write past its end is caught.
+    constexpr std::align_val_t kLine{64};
+    const auto release = [](void* memory) { ::operator delete(memory, kLine); };
+    const std::unique_ptr<void, decltype(release)> memory(::operator new(destinations.size() * row_bytes, kLine));
+    const Matrix matrix{static_cast<uint8_t*>(memory.get()), destinations.size(), row_bytes};
     write_block(block, {&entry, 1}, {&matrix, 1}, destinations);
     const ListEntry lists{dtype, column, width - 1};
     read_block_lists(block, {&lists, 1}, destinations.size(), 1 << 16);
