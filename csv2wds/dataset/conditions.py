@@ -103,8 +103,7 @@ class Predicate:
         texts = [condition.value] if condition.comparison in _COMPARISONS else condition.choices
         self._operands = [_operand(condition, text, kind, argument) for text in texts]
         self.looks_for_text = bool(texts) and kind.family == "text" and condition.comparison[0] not in "<>"
-        orders_text = kind.family == "text" and condition.comparison[0] in "<>" and not condition.quoted
-        self.orders_text_by_date = orders_text and bool(_DATE.match(condition.value))
+        self.orders_text_by_date = _orders_text(condition, kind) and bool(_DATE.match(condition.value))
         # 2.5 among integers is a float, and must not make floats of the others.
         self._choices = [
             pa.array([each for each in self._operands if each.type == arrow], arrow)
@@ -164,12 +163,16 @@ def _is_among(column: pa.ChunkedArray | pa.Array, choices: pa.Array) -> pa.Chunk
     return pc.is_in(column, value_set=choices)
 
 
+def _orders_text(where: Condition, column: ColumnType) -> bool:
+    """Tell whether it orders a column of text by a value that was not marked as text with quotes."""
+    return column.family == "text" and not where.quoted and where.comparison[0] in "<>"
+
+
 def _operand(where: Condition, text: str, column: ColumnType, argument: str) -> pa.Scalar:
     """A value of the condition, in a type that a column of this type can be compared with."""
     if column.family == "list":
         raise Error(f"{argument}: column '{escape(where.column)}' is {column}, and lists cannot be compared.")
-    orders_text = column.family == "text" and not where.quoted and where.comparison[0] in "<>"
-    if orders_text and _parsed(text, pa.float64()) is not None:
+    if _orders_text(where, column) and _parsed(text, pa.float64()) is not None:
         raise Error(
             f"{argument}: column '{escape(where.column)}' is text, where 9 sorts after 10. "
             "Give it a numeric type with --type, or quote the value to compare as text."

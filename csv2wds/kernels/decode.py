@@ -98,10 +98,8 @@ class TextReader:
         columns = []
         for field, (pages, edges, indices) in zip(self._fields, found, strict=True):
             values = pa.Array.from_buffers(field.type, len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(pages)])
-            present = (
-                arrays.from_numpy(indices) if indices.all() else arrays.only(arrays.from_numpy(indices), indices > 0)
-            )
-            columns.append(pa.DictionaryArray.from_arrays(present, values, safe=False))
+            of_rows = arrays.only(arrays.from_numpy(indices), indices > 0)
+            columns.append(pa.DictionaryArray.from_arrays(of_rows, values, safe=False))
         return pa.RecordBatch.from_arrays(columns, [field.name for field in self._fields])
 
 

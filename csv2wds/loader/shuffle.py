@@ -107,9 +107,9 @@ class BufferSlice(NamedTuple):
 class ShuffleBuffer:
     """A shuffle buffer that is being filled. All of its memory comes from `empty`."""
 
-    def __init__(self, builder: BatchBuilder, size: int, empty: Empty = np.empty) -> None:
+    def __init__(self, builder: BatchBuilder, size: int, empty: Empty = np.empty, *, padded: bool = False) -> None:
         self._builder, self.empty = builder, empty
-        self.dense = builder.allocate(size, empty, padded=not isinstance(builder, SpanBuilder))  # Those stay in order.
+        self.dense = builder.allocate(size, empty, padded=padded)
         # What is not dense stays in the order of the input, by the number of its first sample.
         self._tables: dict[int, pa.RecordBatch] = {}
         self._lists: list[dict[int, Ragged]] = [{} for _ in builder.list_specs]
@@ -204,7 +204,8 @@ class BufferFiller:
             return None
         places, self._next_places = self._next_places or self._permute(content), None
         fetches, writes, first, size = self._blocks.pop(), OrderedQueue[None](), 0, content.size
-        buffer = ShuffleBuffer(self._builder, size, self._empty)
+        # Windows and groups are copied out as runs of rows, which must have no gaps between them.
+        buffer = ShuffleBuffer(self._builder, size, self._empty, padded=not isinstance(self._builder, SpanBuilder))
 
         def write(part: BlockPart, fetch: Fetch, first: int) -> None:
             self._write_part(

@@ -14,11 +14,12 @@ class Margin(NamedTuple):
     ratio: float  # of csv2wds's rate to the peer's
     peer: str
 
-    @classmethod
-    def of(cls, corpus: str, case: str, race: Figures) -> "Margin":
-        rates = {name: each["rate"] for name, each in race.items() if name not in (IN_MEMORY.name, PARSE.name)}
-        ours, peer = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
-        return cls(corpus, case, ours / rates[peer], peer)
+
+def over_fastest_peer(race: Figures) -> tuple[float, str]:
+    """The rate of csv2wds over that of the fastest peer, and that peer's name. Limits are no peers."""
+    rates = {name: each["rate"] for name, each in race.items() if name not in (IN_MEMORY.name, PARSE.name)}
+    ours, peer = rates.pop(OURS.name), max(rates, key=rates.__getitem__)
+    return ours / rates[peer], peer
 
 
 def case_name(store: str, ranks: str) -> str:
@@ -30,12 +31,13 @@ def load_margins(figures: Figures) -> Iterator[Margin]:
         for ranks, race in by_ranks.items():
             for store in STORES:
                 at_store = {name: each[store] for name, each in race.items() if store in each}
-                yield Margin.of(corpus, case_name(store, ranks), at_store)
+                yield Margin(corpus, case_name(store, ranks), *over_fastest_peer(at_store))
 
 
 def comparison(load: Figures, convert: Figures) -> str:
     """A table of every margin, and a list of those below 1."""
-    margins = [*load_margins(load), *(Margin.of(corpus, "convert", race) for corpus, race in convert.items())]
+    margins = list(load_margins(load))
+    margins += [Margin(corpus, "convert", *over_fastest_peer(race)) for corpus, race in convert.items()]
     cases = list(dict.fromkeys(each.case for each in margins))
     cells = {(each.corpus, each.case): f"{each.ratio:.2f}{TIMES}" for each in margins}
     lost: dict[tuple[str, str, str], list[str]] = {}

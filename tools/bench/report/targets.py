@@ -6,7 +6,7 @@ from typing import Self
 
 from tools.bench.contenders import DUCKDB, HUGGING_FACE, IN_MEMORY, OURS, POLARS, SHARD_WRITER
 from tools.bench.races import Figures
-from tools.bench.report.comparison import Margin, load_margins
+from tools.bench.report.comparison import load_margins, over_fastest_peer
 from tools.bench.report.markdown import TIMES, number, table
 
 _MOST_MEGABYTES = 600
@@ -60,8 +60,8 @@ def _lists(figures: Figures) -> Iterator[Target]:
         ("load histories of about 50 ids", figures["histories"]),
         ("convert CSV with such vectors", figures["convert"]),
     ):
-        margin = Margin.of("lists", claim, race)
-        yield Target.at_least(f"{claim} ÷ the fastest peer ({margin.peer})", 1.5, margin.ratio)
+        ratio, peer = over_fastest_peer(race)
+        yield Target.at_least(f"{claim} ÷ the fastest peer ({peer})", 1.5, ratio)
     rates = _rates(figures["users"])
     yield Target.at_least(
         "load ids with a vocabulary of 5 million ÷ hashed", 0.5, rates["vocabulary"] / rates["hashed"]
@@ -72,9 +72,9 @@ def _lists(figures: Figures) -> Iterator[Target]:
 
 def _files(figures: Figures) -> Iterator[Target]:
     for store, race in figures["load"].items():
-        margin, ours = Margin.of("files", store, race), race[OURS.name]["rate"]
-        claim = f"load from {store} ({number(ours)} files/s) ÷ the fastest peer ({margin.peer})"
-        yield Target.at_least(claim, 1.5, margin.ratio)
+        (ratio, peer), ours = over_fastest_peer(race), race[OURS.name]["rate"]
+        claim = f"load from {store} ({number(ours)} files/s) ÷ the fastest peer ({peer})"
+        yield Target.at_least(claim, 1.5, ratio)
     for job, goal in (("convert", 1.5), ("index", 1)):
         ours = (rates := _rates(figures[job])).pop(OURS.name)
         for peer, rate in rates.items():
