@@ -71,7 +71,7 @@ def claim(
             # Shards with a note are worth keeping for the next run.
             if is_over or not (destination.has_notes or destination.committing):
                 with suppress(Error), store.impatient():
-                    destination.tidy(keep_journal=destination.shared)
+                    destination.tidy(others_write=destination.shared)
             raise
         try:
             destination.tidy()
@@ -147,13 +147,7 @@ class Destination:
 
     def clear(self, keep: Iterable[str] = ()) -> None:
         """Delete what unfinished runs left, but for the shards in `keep` and their notes."""
-        self.check_lock()
-        kept = set(keep)
-        notes = set(map(note_name, kept))
-        self.store.delete([name for name in self._note_names() if name not in notes])
-        self.has_notes = bool(kept)
-        shards = [entry.name for entry in self.store.list("shard-") if self._is_new_shard(entry.name)]
-        self.store.delete({*shards, *self._journal.files} - kept - self._listed_files())
+        self._delete_whole_files(keep)
         self.store.discard_unfinished(
             lambda name: (
                 self._is_new_shard(name)
@@ -162,13 +156,29 @@ class Destination:
             )
         )
 
-    def tidy(self, *, keep_journal: bool = False) -> None:
-        """Delete every file of ours that the manifest does not list, and write those that follow from it."""
-        self.clear()
+    def _delete_whole_files(self, keep: Iterable[str] = ()) -> None:
+        self.check_lock()
+        kept = set(keep)
+        notes = set(map(note_name, kept))
+        self.store.delete([name for name in self._note_names() if name not in notes])
+        self.has_notes = bool(kept)
+        shards = [entry.name for entry in self.store.list("shard-") if self._is_new_shard(entry.name)]
+        self.store.delete({*shards, *self._journal.files} - kept - self._listed_files())
+
+    def tidy(self, *, others_write: bool = False) -> None:
+        """Delete every file of ours that the manifest does not list, and write those that follow from it.
+
+        If `others_write`, their shards in progress stay, or they would fail with an error that hides the cause. So
+        does the journal, by which the next run clears what they leave.
+        """
+        if others_write:
+            self._delete_whole_files()
+        else:
+            self.clear()
         if self.manifest and self.manifest.has_companions and self._journal.manifest:  # There may have been a commit.
             for name, content in companions(self.manifest, self.store.url.rpartition("/")[2]).items():
                 self.store.put(name, content)
-        if not keep_journal:
+        if not others_write:
             self.store.delete([journals.NAME])
 
     def commit(
