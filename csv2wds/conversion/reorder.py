@@ -84,13 +84,15 @@ def _sorting_readers(
             bits = min((size // executor.shuffle_bytes).bit_length(), _MOST_BITS)
             finer = order.divided(bits, partial(_sample, executor, bucket, schema))
             smaller = _fill_buckets(executor, executor.chain(readers), finer, lambda _: None)
-            bucket.clear()
             yield from _sorting_readers(executor, smaller, schema, finer)
 
 
 def _grouped(bucket: _Bucket, group_bytes: int) -> Iterator[list[Handle]]:
+    """This empties the bucket, so that each payload is freed as soon as it has been read."""
     group, size = [], 0
-    for piece, handle in bucket:
+    bucket.reverse()
+    while bucket:
+        piece, handle = bucket.pop()
         group.append(handle)
         size += piece.size
         if size >= group_bytes:

@@ -1,3 +1,4 @@
+import os
 from itertools import product
 
 import numpy as np
@@ -40,6 +41,19 @@ def test_rows_are_sorted_stably_with_missing_values_last_however_little_memory_t
     expected = frame.sort_values(keys.split(","), kind="stable")
     assert result.id.tolist() == expected.id.tolist()
     assert result.a.tolist() == expected.a.tolist()
+
+
+def test_a_sort_needs_little_more_disk_than_its_rows_take(tmp_path, monkeypatch):
+    monkeypatch.setattr(ThreadExecutor, "shuffle_bytes", 400_000)
+    rows, ends, pwrite = 2_000_000, [], os.pwrite
+    monkeypatch.setattr(
+        os, "pwrite", lambda file, data, at: ends.append((file, at + len(data))) or pwrite(file, data, at)
+    )
+    keys = np.random.default_rng(0).permutation(rows)
+    frames = (pd.DataFrame({"key": part}) for part in np.split(keys, 40))
+    assert np.array_equal(csv2wds.convert(frames, tmp_path, sort_by="key").to_pandas().key, np.arange(rows))
+    sizes = dict(sorted(ends))
+    assert keys.nbytes < sum(sizes.values()) < 1.3 * keys.nbytes
 
 
 def test_a_sort_changes_neither_the_filter_nor_the_splits_and_its_columns_need_not_be_stored(tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 """The executor of `--engine local`. Tasks run one after the other, and each spreads its work over a pool."""
 
-import os
-import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
@@ -9,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from csv2wds.conversion.executors.base import Executor, Handle, Payload, Reported, Task
-from csv2wds.errors import Error
+from csv2wds.conversion.executors.base import Executor, Handle, Reported, Task
+from csv2wds.conversion.executors.spill import SpillFile
 from csv2wds.ingest.input import Input
 from csv2wds.shards.commit import Destination
 from csv2wds.shards.packer import ShardSink, StoreSink
@@ -28,6 +26,7 @@ class ThreadExecutor(Executor):
 
     def __init__(self, pool: Pool, scratch: Path, *, on_disk: bool) -> None:
         self._pool, self._scratch = pool, scratch
+        self._spill_file: Callable[[], SpillFile | None] = lambda: None  # All rounds of a sort share one.
         # One thread that reads, cuts blocks and writes shards cannot feed many, so each of the three then gets its own.
         # That is only for files on disk: Ctrl-C must reach a stalled request, and a user's iterator keeps its thread.
         staged = on_disk and pool.threads > 2
@@ -44,7 +43,9 @@ class ThreadExecutor(Executor):
         return [Task(partial(_run_ahead, readers))]
 
     def spill(self) -> Callable[[Handle], Handle]:
-        return _SpillFile(self._scratch).append
+        file = self._spill_file() or SpillFile(self._scratch)
+        self._spill_file = weakref.ref(file)
+        return file.add
 
     def sink(self, destination: Destination) -> ShardSink:
         return StoreSink(destination.store, destination.check_lock)
@@ -59,29 +60,3 @@ def _run_ahead(tasks: Iterable[Task[T]], pool: Pool) -> Generator[T, None, None]
     with closing(pool.map(lambda task: list(_start(task, pool)), tasks, ahead=2)) as results:
         for items in results:
             yield from items
-
-
-class _SpillFile:
-    """A temporary file with no name, whose room is freed once no handle refers to it."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def append(self, payload: Payload) -> Handle:
-        data = memoryview(payload)
-        handle = partial(self._read, self._file.tell(), len(data))
-        try:
-            while data:
-                data = data[self._file.write(data) :]
-        except OSError as error:
-            raise Error(
-                f"--shuffle or --sort-by cannot write to {self._folder}: {error.strerror}. "
-                "Set TMPDIR to a disk with room for about twice the size of the CSV files and of any --files, or four "
-                "times to sort."
-            ) from None
-        return handle
-
-    def _read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._file.fileno(), length, offset)
