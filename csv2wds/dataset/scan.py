@@ -13,7 +13,7 @@ from csv2wds.dataset.column_reads import ColumnReader
 from csv2wds.dataset.number_decoder import NumberDecoder
 from csv2wds.errors import format_names
 from csv2wds.shards.decode import Decoder
-from csv2wds.shards.reader import BlockReader, reading_threads
+from csv2wds.shards.reader import BlockReader, Data, reading_threads
 from csv2wds.shards.stored import StoredDataset
 from csv2wds.threads import Pool
 from csv2wds.types import column_type
@@ -22,7 +22,8 @@ T = TypeVar("T")
 log = logging.getLogger("csv2wds")
 
 _SECONDS_BETWEEN_LINES = 10.0
-_BLOCKS_IN_A_TASK = 4  # on a disk, where handing a task to a thread costs as much as decoding a column
+# On a disk, a read and handing a task to a thread each cost as much as decoding a column, so blocks share them.
+_TASK_BYTES, _MOST_BLOCKS_IN_A_TASK = 4 << 20, 16
 
 
 def scan(
@@ -42,14 +43,14 @@ def scan(
     decoder = Decoder(manifest.layout, manifest.schema, columns)
     partly = ColumnReader.if_worthwhile(dataset, reader, decoder, len(blocks)) if by_column else None
     wanted, blocks = set(blocks) if partly else (), range(len(dataset.index)) if partly else blocks
-    together = 1 if dataset.store.high_latency else _BLOCKS_IN_A_TASK
+    fitting = _TASK_BYTES // int(dataset.index.length.max(initial=1))
+    together = 1 if dataset.store.high_latency else max(1, min(fitting, _MOST_BLOCKS_IN_A_TASK))
 
     compiled = NumberDecoder.if_possible(manifest, columns)
     floats = [at for at, field in enumerate(decoder.schema) if pa.types.is_floating(field.type)]
     floats = [at for at in floats if columns[at] in dataset.with_missing]
 
-    def decode(block: int) -> pa.RecordBatch:
-        data = reader.fetch([block])[0]
+    def decode(block: int, data: Data) -> pa.RecordBatch:
         rows = compiled.decode(data, dataset.index.rows.item(block)) if compiled else None
         return _without_nan(reader.decode(block, data, decoder), floats) if rows is None else rows
 
@@ -57,7 +58,11 @@ def scan(
         if partly:
             rows = _without_nan(partly.read(first), floats)
             return [function(first, rows)] if first in wanted else []
-        return [function(block, decode(block)) for block in blocks[first : first + together]]
+        return [
+            function(block, decode(block, data))
+            for group in reader.requests(blocks[first : first + together])
+            for block, data in zip(group, reader.fetch(group), strict=True)
+        ]
 
     def logged(results: Generator[list[T], None, None]) -> Generator[list[T], None, None]:
         due = time.monotonic() + _SECONDS_BETWEEN_LINES

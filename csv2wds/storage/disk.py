@@ -5,6 +5,7 @@ import glob
 import io
 import os
 import secrets
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,6 +19,7 @@ from csv2wds.threads import Pool
 
 _UNFINISHED_PREFIX = ".csv2wds-unfinished-"
 _SYNC_BYTES = 4 << 20
+_TRUSTED_BYTES = 16 << 20  # A length may come from a damaged file, and a read reserves all that it asks for.
 _TOKEN_DIGITS = 8  # A random token gives two writers of one name a temporary file each.
 
 
@@ -53,10 +55,20 @@ class DiskStore(WritableStore):
 
     def read(self, name: str, start: int = 0, length: int | None = None) -> bytes:
         path = self.locate(name)
-        with _translate_os_errors(path, "read"), open(path, "rb") as file:
-            file.seek(start)
-            # The length may come from a damaged file, and `read` would reserve all of it.
-            return file.read(length and min(length, os.fstat(file.fileno()).st_size))
+        parts: list[bytes] = []
+        left = sys.maxsize if length is None else length
+        # A file object would make eight system calls, and after each this thread has to wait for the GIL.
+        with _translate_os_errors(path, "read"):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                if left > _TRUSTED_BYTES:
+                    left = min(left, os.fstat(descriptor).st_size)
+                while left and (part := os.pread(descriptor, left, start)):
+                    parts.append(part)
+                    start, left = start + len(part), left - len(part)
+            finally:
+                os.close(descriptor)
+        return b"".join(parts)
 
     def open(self, name: str, start: int = 0) -> io.BufferedReader:
         path = self.locate(name)

@@ -107,7 +107,7 @@ def test_a_loaders_cache_dir_holds_the_scans(folder, cache, tmp_path):
 def test_a_long_scan_shows_its_progress(folder, monkeypatch, caplog):
     monkeypatch.setattr(scan, "_SECONDS_BETWEEN_LINES", 0)
     len(Dataset(folder).filter("x1 > 0.5"))
-    assert f"Scanning 'x1' of {folder}: 50%" in caplog.text
+    assert f"Scanning 'x1' of {folder}: 40%" in caplog.text
 
 
 @pytest.mark.slow
