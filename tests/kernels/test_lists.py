@@ -164,6 +164,13 @@ def test_a_large_vocabulary_is_sorted_and_looked_up(prefix):
     assert codes.tolist() == [0] * 1000 + list(range(1, 69_001))
 
 
+def test_words_that_differ_in_one_byte_or_in_length_get_codes_of_their_own():
+    zeros = ["\0" * size for size in range(1, 20)]
+    words = zeros + [each[:at] + "x" + each[at + 1 :] for each in zeros for at in range(len(each))]
+    codes = Vocabulary(pa.array(words[::2])).look_up(pa.array(words))
+    assert codes.tolist() == [0 if at % 2 else at // 2 + 1 for at in range(len(words))]
+
+
 def test_long_floats_in_lists_are_correctly_rounded_and_odd_ones_are_read_as_without_kernels():
     rng, kind = np.random.default_rng(0), requested_type("float64[]")
     words = [f"{rng.normal() * 10.0 ** rng.integers(-3, 2):.{rng.integers(0, 20)}f}" for _ in range(20_000)]

@@ -75,8 +75,8 @@ class Vocabulary {
           slots_(allocate(size_)) {
         for_each_probe(count, word_at, [&](size_t index, const Probe& probe) {
             Slot& slot = slots_[find(probe)];
-            const uint64_t start = probe.size > 8 ? uint64_t(probe.at - text) : 0;
-            if (!slot.code) slot = {probe.key | start, probe.size, static_cast<uint32_t>(index + 1)};
+            const uint64_t start = probe.is_long() ? uint64_t(probe.at - text) : 0;
+            if (!slot.code) slot = {probe.key | start, probe.rest, static_cast<uint32_t>(index + 1)};
         });
     }
 
@@ -88,23 +88,26 @@ class Vocabulary {
     }
 
   private:
-    // A short word is its own key, so that it is found with no look at the text. The key of a long one is half of its
-    // hash, above its offset in the text.
+    // A short word is all in its slot, so that it is found with no look at the text: eight bytes in `key`, and three
+    // below its size in `rest`. A long one has half of its hash above its offset in the text, and `kLong` and its size.
     struct Slot {
         uint64_t key;
-        uint32_t size, code;
+        uint32_t rest, code;
     };
     struct Probe {
         uint64_t key;
-        uint32_t size;
+        uint32_t rest;
         size_t slot;
         const uint8_t* at;  // only read for a long word
+
+        bool is_long() const { return rest & kLong; }
     };
     struct Free {
         void operator()(Slot* slots) const { std::free(slots); }
     };
     static constexpr uint64_t kOffset = UINT32_MAX;
-    static constexpr size_t kBatch = 64, kCachedSlots = 1 << 16, kHugePage = 2 << 20;
+    static constexpr uint32_t kLong = 1u << 31;
+    static constexpr size_t kShortBytes = 11, kBatch = 64, kCachedSlots = 1 << 16, kHugePage = 2 << 20;
 
     static Slot* allocate(size_t count) {
         const size_t alignment = count * sizeof(Slot) < kHugePage ? 64 : kHugePage;
@@ -118,10 +121,13 @@ class Vocabulary {
     }
 
     Probe probe_of(Word word) const {
-        const bool is_short = word.size <= 8;
-        const uint64_t bits = is_short ? word.eight(0) : hash(word, 0);
-        const auto slot = static_cast<size_t>(static_cast<__uint128_t>(scramble(bits)) * size_ >> 64);
-        return {is_short ? bits : bits & ~kOffset, static_cast<uint32_t>(word.size), slot, word.at};
+        const auto slot_of = [this](uint64_t bits) { return size_t(static_cast<__uint128_t>(bits) * size_ >> 64); };
+        if (word.size > kShortBytes) {
+            const uint64_t bits = hash(word, 0);
+            return {bits & ~kOffset, kLong | uint32_t(word.size), slot_of(scramble(bits)), word.at};
+        }
+        const uint64_t key = word.eight(0), rest = word.size << 24 | (word.size > 8 ? word.eight(8) : 0);
+        return {key, uint32_t(rest), slot_of(scramble(key + rest * kGolden)), word.at};
     }
 
     // A large table misses every cache, so a batch of words asks for its slots, and then for its text, before any
@@ -141,7 +147,7 @@ class Vocabulary {
                 __builtin_prefetch(&slots_[std::min(probes[index].slot + 2, size_ - 1)]);
             }
             for (size_t index = 0; index < size; ++index) {
-                if (probes[index].size > 8)
+                if (probes[index].is_long())
                     __builtin_prefetch(text_ + (slots_[find<false>(probes[index])].key & kOffset));
             }
             for (size_t index = 0; index < size; ++index) use(first + index, probes[index]);
@@ -151,13 +157,13 @@ class Vocabulary {
     // Returns the word's slot, or the free one where it would go.
     template <bool kCompareText = true>
     size_t find(const Probe& probe) const {
-        const uint64_t compared = probe.size <= 8 ? UINT64_MAX : ~kOffset;
+        const uint64_t compared = probe.is_long() ? ~kOffset : UINT64_MAX;
         for (size_t at = probe.slot;; at = at + 1 < size_ ? at + 1 : 0) {
             const Slot& slot = slots_[at];
             if (!slot.code) return at;
-            if ((slot.key & compared) != probe.key || slot.size != probe.size) continue;
-            if (!kCompareText || probe.size <= 8 || !std::memcmp(text_ + (slot.key & kOffset), probe.at, probe.size))
-                return at;
+            if ((slot.key & compared) != probe.key || slot.rest != probe.rest) continue;
+            if (!kCompareText || !probe.is_long()) return at;
+            if (!std::memcmp(text_ + (slot.key & kOffset), probe.at, probe.rest - kLong)) return at;
         }
     }
 
