@@ -22,15 +22,10 @@ namespace {
 using Piece = std::tuple<Vector<const int32_t>, Vector<const uint8_t>, std::optional<Vector<const bool>>,
                          std::optional<Vector<const int32_t>>>;
 
-constexpr size_t kCacheLine = 64, kMostPrefetched = 1024, kValuesAhead = 4;
+constexpr size_t kCacheLine = 64, kLongTextBytes = 64, kMostPrefetched = 1024, kValuesAhead = 4;
 
-// Python's decoder takes a word at a time. Long ASCII is found and copied a vector at a time instead.
-PyObject* new_string(std::string_view text) {
-    if (text.size() < kCacheLine || !csv::is_ascii(text))
-        return PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr);
-    PyObject* const made = PyUnicode_New(text.size(), 127);
-    if (made) std::copy(text.begin(), text.end(), static_cast<char*>(PyUnicode_DATA(made)));
-    return made;
+void set_item(const nb::object& list, size_t index, PyObject* item) {
+    if (!item || PyList_SetItem(list.ptr(), index, item)) throw nb::python_error();
 }
 
 class Pieces {
@@ -44,6 +39,8 @@ class Pieces {
         }
     }
 
+    // Long text is taken for ASCII, and is checked and copied without the GIL, for which the decoding threads would
+    // otherwise wait. Python's decoder gets the rest.
     nb::object strings(Vector<const int64_t> rows) const {
         const std::vector<std::string_view> values = [&] {
             const nb::gil_scoped_release free;
@@ -51,13 +48,30 @@ class Pieces {
         }();
         const nb::object list = nb::steal(PyList_New(values.size()));
         if (!list) throw nb::python_error();
+        const auto decode = [&](size_t i) {
+            const std::string_view text = values[i];
+            set_item(list, i,
+                     text.data() ? PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr) : Py_NewRef(Py_None));
+        };
+        std::vector<std::pair<size_t, char*>> copies;
         for (size_t i = 0; i < values.size(); ++i) {
-            const std::string_view value = values[i];
-            prefetch_ahead(values, i);
-            PyObject* text = value.data() ? new_string(value) : Py_NewRef(Py_None);
-            if (!text) throw nb::python_error();
-            PyList_SET_ITEM(list.ptr(), i, text);
+            if (values[i].size() < kLongTextBytes) {
+                prefetch_ahead(values, i), decode(i);
+                continue;
+            }
+            set_item(list, i, PyUnicode_New(values[i].size(), 127));
+            copies.emplace_back(i, static_cast<char*>(PyUnicode_DATA(PyList_GET_ITEM(list.ptr(), i))));
         }
+        if (copies.empty()) return list;
+        std::vector<size_t> not_ascii;
+        {
+            const nb::gil_scoped_release free;
+            for (const auto& [i, copy] : copies) {
+                prefetch_ahead(values, i);
+                csv::is_ascii(values[i]) ? void(std::ranges::copy(values[i], copy)) : not_ascii.push_back(i);
+            }
+        }
+        std::ranges::for_each(not_ascii, decode);
         return list;
     }
 
@@ -70,8 +84,7 @@ class Pieces {
         for (size_t i = 0; i < values.size(); ++i) {
             PyObject* copy =
                 values[i].data() ? PyBytes_FromStringAndSize(nullptr, values[i].size()) : Py_NewRef(Py_None);
-            if (!copy) throw nb::python_error();
-            PyList_SET_ITEM(list.ptr(), i, copy);
+            set_item(list, i, copy);
             if (values[i].data()) copies[i] = PyBytes_AS_STRING(copy);
         }
         {
