@@ -1,75 +1,28 @@
-"""How decoded columns become samples in their final dtypes, and then a batch.
-
-In between, samples are held in a few arrays: a row-major matrix for each dense entry, the items of each column of
-lists, and an Arrow table for text. Shuffling then moves whole samples, and a batch costs one copy for each array,
-however many columns there are.
-"""
+"""How decoded columns become `SampleArrays` in their final dtypes, and those a batch."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from csv2wds import kernels
-from csv2wds.arrays import Empty, Ints, edges_of, ranges, take_rows
-from csv2wds.errors import Error, UsageError, escape, format_names
+from csv2wds.arrays import Empty, Ints
+from csv2wds.errors import Error, UsageError, format_names
+from csv2wds.features.casts import cast_to_fitted
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain, list_specs
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.kernels.decode import padded_width
-from csv2wds.kernels.lists import ListSpec, encode_lists, join_lists, take_lists
+from csv2wds.kernels.lists import ListSpec, encode_lists
 from csv2wds.kernels.samples import Array, CodeSpec, write_samples
 from csv2wds.ragged import Ragged
-from csv2wds.types import FloatType, IntegerType, ListType, column_type, misfits, storable_type
 
 OUTPUTS = ("torch", "numpy", "arrow", "pandas")
 TABLE_OUTPUTS = ("arrow", "pandas")  # These keep plain columns exactly as they are stored.
 # The metadata entries, which say where a sample came from.
 ROW, REPEAT, SOURCE = "__row__", "__repeat__", "__source__"
 OFFSETS = "__offsets__"  # of the groups among the rows of a batch
-
-
-class SampleArrays(NamedTuple):
-    """Samples in their final dtypes. The first axis of each array, and of the table, counts samples.
-
-    If a sample has several rows, it counts rows instead. Only the dense arrays of windows have an axis for each.
-    """
-
-    dense: list[Array]  # A matrix for each dense entry, and then a vector for each metadata entry.
-    table: pa.RecordBatch | pa.Table | None
-    lists: Sequence[list[Any]] = ()  # In place of the table, the values of `BatchBuilder.text_lists`.
-    ragged: Sequence[Ragged] = ()  # for each of `BatchBuilder.list_specs`
-    offsets: Ints | None = None  # of the rows of each window or group
-
-    @property
-    def size(self) -> int:
-        if self.offsets is not None:
-            return len(self.offsets) - 1
-        if self.ragged:
-            return len(self.ragged[0].offsets) - 1
-        return len(self.dense[0] if self.dense else self.lists[0] if self.lists else self.table or ())
-
-    def take(self, samples: Ints) -> "SampleArrays":
-        rows, offsets = samples, None
-        if self.offsets is not None:
-            sizes = np.diff(self.offsets)[samples]
-            rows, offsets = ranges(self.offsets[samples], sizes), edges_of(sizes)
-        dense = [array.take(samples if len(array) == self.size else rows, 0) for array in self.dense]
-        table = None if self.table is None else take_rows(self.table, rows)
-        lists = [[values[row] for row in rows.tolist()] for values in self.lists]
-        return SampleArrays(dense, table, lists, [take_lists(each, rows) for each in self.ragged], offsets)
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["SampleArrays"]) -> "SampleArrays":
-        if len(parts) == 1:
-            return parts[0]
-        dense = [np.concatenate(arrays) for arrays in zip(*(part.dense for part in parts), strict=True)]
-        table = None if parts[0].table is None else pa.concat_tables([pa.table(part.table) for part in parts])
-        lists = [list(chain(*pieces)) for pieces in zip(*(part.lists for part in parts), strict=True)]
-        ragged = list(map(join_lists, zip(*(part.ragged for part in parts), strict=True)))
-        sizes = [np.diff(part.offsets) for part in parts if part.offsets is not None]
-        return cls(dense, table, lists, ragged, edges_of(np.concatenate(sizes)) if sizes else None)
 
 
 class BatchBuilder:
@@ -291,40 +244,11 @@ class BatchBuilder:
         return to_frame(pa.table(batch), self._nullable)
 
     def _cast_to_fitted(self, column: pa.Array, field: pa.Field) -> pa.Array:
-        """Give a column the type that was fitted: another dataset, or a DataFrame, may have it in another."""
         if column.type == field.type or (
             field.name in self.only_looked_up + self.in_place and column.type == pa.dictionary(pa.int32(), field.type)
         ):
             return column
-        fitted, given = column_type(field.type), storable_type(column.type)
-        if isinstance(fitted, ListType):
-            return _cast_to_lists(column, field.name, fitted)
-        if field.name in self._only_floats and isinstance(fitted, IntegerType) and isinstance(given, FloatType):
-            return column.cast(given.arrow)  # It only goes into floats, so a fraction does no harm.
-        try:
-            return column.cast(field.type)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise Error(
-                f"Column '{escape(field.name)}' should be {fitted}, but is {given or column.type} here "
-                f"({escape(str(error), 120)}). Give it the same type in all the data."
-            ) from None
-
-
-def _cast_to_lists(column: pa.Array, name: str, fitted: ListType) -> pa.Array:
-    """Text must be in brackets, since the separator that a conversion was given is not known here."""
-    if (given := storable_type(column.type)) is None:
-        raise Error(f"Column '{escape(name)}' should be {fitted}, but is {column.type} here. Give it flat lists.")
-    column = given.adopt(column)
-    if isinstance(given, ListType) and given.item.is_numeric > fitted.item.is_numeric and len(column.flatten()):
-        raise Error(f"Column '{escape(name)}' should be {fitted}, but holds numbers here. Give them as text.")
-    lists = (
-        fitted.cast(column, allow_rounding=True) if given.family == "list" else fitted.parse(given.format(column), None)
-    )
-    if (unfit := misfits(column, lists)).any():
-        shown = format_names(given.format(column[(row := int(unfit.argmax())) : row + 1]).to_pylist())
-        advice = "Check its length and its items" if given.family == "list" else "Give it lists, as .str.split() makes"
-        raise Error(f"Column '{escape(name)}' should be {fitted}, but has {shown}. {advice}.")
-    return lists
+        return cast_to_fitted(column, field, only_as_floats=field.name in self._only_floats)
 
 
 def _with_dtype(wrap: Callable[[Array], Any], entry: Numbers | Codes | Dates) -> Callable[[Array], Any]:

@@ -11,9 +11,10 @@ import pyarrow as pa
 from csv2wds.arrays import contiguous, whole
 from csv2wds.errors import Error, UsageError, escape, format_names, one_of, unknown_column, warn
 from csv2wds.features import saved
-from csv2wds.features.batch_builder import OFFSETS, OUTPUTS, BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import OFFSETS, OUTPUTS, BatchBuilder
 from csv2wds.features.decoding import decode_entry
 from csv2wds.features.entries import Codes, Entry, Numbers, WindowPart
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.features.span_builder import GroupBuilder, WindowBuilder
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.kernels.lists import ListPieces

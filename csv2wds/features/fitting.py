@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from csv2wds import patterns
 from csv2wds.errors import Error, UsageError, escape, format_names, type_flag, warn
+from csv2wds.features.casts import require_castable
 from csv2wds.features.dataset_stats import DatasetStats
 from csv2wds.features.encoding import Encoding, fitted_schema
 from csv2wds.features.entries import Codes, Dates, Entry, Numbers, Plain
@@ -15,7 +16,7 @@ from csv2wds.features.fit_codes import fit_categorical, fit_label, is_fitted_by_
 from csv2wds.features.fit_numbers import fit_numeric
 from csv2wds.features.specs import Categorical, DateParts, Feature, Label, Numeric, Text
 from csv2wds.features.warnings import warn_of_held_out_split, warn_of_missing_text, warn_of_nan_and_rounding
-from csv2wds.types import DATE, INT64, ListType, column_type, list_type, storable_type
+from csv2wds.types import DATE, INT64, ListType, column_type, list_type
 from csv2wds.types.scalars import EXACT_IN_FLOAT64
 
 Columns = Encoding | Mapping[str, str | Iterable[str] | Feature] | Iterable[str] | None
@@ -54,21 +55,9 @@ def fit(columns: Columns, data: DatasetStats, stats: DatasetStats | None, *, exa
 
 
 def _check_fitted_types(schema: pa.Schema, data: DatasetStats, origin: str) -> None:
-    """Refuse a column that is absent, or whose shape can never be cast to the fitted one. Text may spell any."""
+    """`arrow_type` refuses a column that is absent."""
     for field in schema:
-        fitted, given = column_type(field.type), storable_type(data.arrow_type(field.name))
-        if given is None or given.family == "text":
-            continue
-        if isinstance(fitted, ListType) and isinstance(given, ListType):
-            lengths = {fitted.length, given.length} - {None}
-            fits = len(lengths) < 2 and given.item.is_numeric <= fitted.item.is_numeric
-        else:
-            fits = "list" not in (fitted.family, given.family)
-        if not fits:
-            raise Error(
-                f"Column '{escape(field.name)}' is {given}, but {origin} has it as {fitted}. Convert again with "
-                f"{type_flag(field.name, fitted.name)}, or fit the features on this data."
-            )
+        require_castable(data.arrow_type(field.name), field, origin)
 
 
 def _as_mapping(columns: Any, data: DatasetStats) -> Mapping[str, Any]:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from csv2wds import arrays
 from csv2wds.arrays import Ints, edges_of, ranges
 from csv2wds.errors import UsageError
-from csv2wds.features.batch_builder import OFFSETS, TABLE_OUTPUTS, BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import OFFSETS, TABLE_OUTPUTS, BatchBuilder
 from csv2wds.features.entries import Entry, WindowPart
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.kernels.lists import take_lists
 from csv2wds.kernels.samples import Array
 from csv2wds.kernels.views import window_taker

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from csv2wds.features.batch_builder import REPEAT, BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import REPEAT, BatchBuilder
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.loader.shuffle import BufferSlice
 from csv2wds.plan.lanes import BatchCounts
 

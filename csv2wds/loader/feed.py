@@ -11,8 +11,9 @@ import numpy as np
 
 from csv2wds.arrays import keep_freed_memory
 from csv2wds.dataset.spans import Spans
-from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import BatchBuilder
 from csv2wds.features.encoding import Encoding
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.hashing import derive
 from csv2wds.loader.batch import cut_batches, join_lanes
 from csv2wds.loader.decode import ViewDecoder

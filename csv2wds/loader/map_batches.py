@@ -15,8 +15,8 @@ from csv2wds.conversion.destination_name import explain_if_named_like_a_file
 from csv2wds.dataset.dataset import Dataset
 from csv2wds.dataset.spans import Groups
 from csv2wds.errors import Error, UsageError, format_names, text_list, true_or_false
-from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.features.fitting import Columns
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.features.span_builder import WindowBuilder
 from csv2wds.ingest.arrow_streams import is_arrow_stream, read_arrow_stream
 from csv2wds.ingest.frames import frame_tables, is_frame

@@ -13,7 +13,8 @@ import pyarrow as pa
 from csv2wds import kernels
 from csv2wds.arrays import PROMPT_POOL, Empty, Ints, take_rows, text_bytes
 from csv2wds.dataset.views import Rows
-from csv2wds.features.batch_builder import BatchBuilder, SampleArrays
+from csv2wds.features.batch_builder import BatchBuilder
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.features.span_builder import Gather, SpanBuilder
 from csv2wds.kernels.decode import value_taker
 from csv2wds.kernels.lists import ListPieces

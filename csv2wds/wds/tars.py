@@ -17,8 +17,8 @@ import pyarrow as pa
 from csv2wds.arrays import contiguous
 from csv2wds.digests import digest
 from csv2wds.errors import Error, UsageError, escape, warn
-from csv2wds.features.batch_builder import SampleArrays
 from csv2wds.features.dataset_stats import NO_ONE_TYPE
+from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.hashing import derive, permutation
 from csv2wds.loader.batch import cut_batches, join_lanes
 from csv2wds.loader.feed import EpochResources, Feed
