@@ -23,6 +23,7 @@ def test_an_install_gives_the_command_the_package_and_its_types(tmp_path, monkey
         pytest.skip("there is no C++ compiler")
     monkeypatch.delenv("CSV2WDS_KERNELS", raising=False)
     monkeypatch.setenv("CXX", "c++" if compiler else "false")
+    monkeypatch.setenv("CMAKE_ARGS", "-DCMAKE_CXX_FLAGS_RELEASE=-O0")  # Optimizing would take most of this test's time.
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "csv2wds", source / "csv2wds", ignore=shutil.ignore_patterns("__pycache__", "*.so"))
     for name in ("pyproject.toml", "README.md"):

@@ -18,7 +18,7 @@ target_include_directories(native PRIVATE .)
 # A fused multiply-add rounds differently, and results must be those of the portable path, bit for bit.
 target_compile_options(native PRIVATE -ffp-contract=off -Wall -Wextra -Wshadow $<$<BOOL:${CSV2WDS_WERROR}>:-Werror>)
 if(CSV2WDS_SANITIZE)
-  target_compile_options(native PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all -g)
+  target_compile_options(native PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
   target_link_options(native PRIVATE -fsanitize=address,undefined)
 endif()
 
