@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <new>
 
+#include "cpu.h"
 #include "decode_bytes.h"
 
 namespace csv2wds::decode {
@@ -143,12 +144,11 @@ class Vocabulary {
             const size_t size = std::min(kBatch, count - first);
             for (size_t index = 0; index < size; ++index) {
                 probes[index] = probe_of(word_at(first + index));
-                __builtin_prefetch(&slots_[probes[index].slot]);
-                __builtin_prefetch(&slots_[std::min(probes[index].slot + 2, size_ - 1)]);
+                prefetch(&slots_[probes[index].slot]);
+                prefetch(&slots_[std::min(probes[index].slot + 2, size_ - 1)]);
             }
             for (size_t index = 0; index < size; ++index) {
-                if (probes[index].is_long())
-                    __builtin_prefetch(text_ + (slots_[find<false>(probes[index])].key & kOffset));
+                if (probes[index].is_long()) prefetch(text_ + (slots_[find<false>(probes[index])].key & kOffset));
             }
             for (size_t index = 0; index < size; ++index) use(first + index, probes[index]);
         }

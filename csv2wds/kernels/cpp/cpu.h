@@ -48,6 +48,22 @@ auto vectorized(const Loops& loops) {
     return loops();
 }
 
+constexpr size_t kCacheLine = 64;
+
+// Requests the cache line that holds a byte, which need not exist. GCC drops every call of a function that does nothing
+// but prefetch, and the empty statement prevents that.
+inline void prefetch(const void* byte) {
+    __builtin_prefetch(byte);
+    asm volatile("");
+}
+
+inline void prefetch(const void* start, size_t size) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(start);
+    for (uintptr_t line = address & -kCacheLine; line < address + size; line += kCacheLine) {
+        prefetch(reinterpret_cast<const void*>(line));
+    }
+}
+
 // Reads a value that need not be aligned.
 template <class T>
 T load(const void* from, size_t index = 0) {

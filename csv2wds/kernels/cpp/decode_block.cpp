@@ -7,7 +7,6 @@ namespace {
 
 // Columns are decoded a group at a time, and then turned into rows while they are still in the processor's cache.
 constexpr size_t kGroupBytes = 512 << 10, kLeastGroup = 32;
-constexpr size_t kCacheLine = 64;
 // Each row's place is a miss in every cache, so so many lines are requested before they are written.
 constexpr size_t kLinesAhead = 48;
 
@@ -25,18 +24,15 @@ struct Scatter {
         return destinations[row] < 0 ? discard : target + static_cast<size_t>(destinations[row]) * row_bytes;
     }
 
-    void prefetch(size_t row) const {
-        if (row >= destinations.size()) return;
-        const uint8_t* start = place(row);
-        for (size_t at = 0; at < group_bytes; at += kCacheLine) __builtin_prefetch(start + at, 1);
-        __builtin_prefetch(start + group_bytes - 1, 1);
+    void prefetch_ahead(size_t row) const {
+        if (row + ahead < destinations.size()) prefetch(place(row + ahead), group_bytes);
     }
 };
 
 template <size_t kSize>
 void scatter_rows(const Scatter job, size_t first) {
     for (size_t row = first; row < job.destinations.size(); ++row) {
-        job.prefetch(row + job.ahead);
+        job.prefetch_ahead(row);
         uint8_t* const out = job.place(row);
         for (size_t column = 0; column < job.width; ++column) {
             std::memcpy(out + column * kSize, job.columns + column * job.stride + row * kSize, kSize);
@@ -74,7 +70,7 @@ CSV2WDS_AVX2 size_t scatter_rows_avx2(const Scatter job) {
     for (; first + kRows <= job.destinations.size(); first += kRows) {
         uint8_t* rows[kRows];
         for (size_t row = 0; row < kRows; ++row) {
-            job.prefetch(first + row + job.ahead);
+            job.prefetch_ahead(first + row);
             rows[row] = job.place(first + row);
         }
         for (size_t next = 0; next < job.width; next += kColumns) {

@@ -88,7 +88,7 @@ void permute(Pcg64 bits, std::span<uint64_t> out) {
         to_starts(next);
         draw(bits, out.size(), [&](uint64_t key, size_t index) {
             uint64_t* const place = &out[next[key >> (64 - bucket_bits)]++];
-            __builtin_prefetch(place + 8, 1);
+            prefetch(place + 8);
             *place = (key & ~low) | index;
         });
         BucketSorter sorter;

@@ -149,7 +149,7 @@ void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, s
             if (i >= kAhead) add_one(more[i - kAhead], firsts[i % kAhead], long_text);
             if (i >= more.size()) continue;
             firsts[i % kAhead] = first_slot(more[i].word, table_.slots.size());
-            __builtin_prefetch(&table_.slots[firsts[i % kAhead]], 1);
+            prefetch(&table_.slots[firsts[i % kAhead]]);
         }
     });
     if (given_up() || table_.size > most_values || table_.text_size > most_bytes) given_up_ = true, table_ = {};

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "arguments.h"
+#include "cpu.h"
 #include "csv_scan.h"
 
 namespace nb = nanobind;
@@ -22,7 +23,7 @@ namespace {
 using Piece = std::tuple<Vector<const int32_t>, Vector<const uint8_t>, std::optional<Vector<const bool>>,
                          std::optional<Vector<const int32_t>>>;
 
-constexpr size_t kCacheLine = 64, kLongTextBytes = 64, kMostPrefetched = 1024, kValuesAhead = 4;
+constexpr size_t kLongTextBytes = 64, kMostPrefetched = 1024, kValuesAhead = 4;
 
 void set_item(const nb::object& list, size_t index, PyObject* item) {
     if (!item || PyList_SetItem(list.ptr(), index, item)) throw nb::python_error();
@@ -68,7 +69,11 @@ class Pieces {
             const nb::gil_scoped_release free;
             for (const auto& [i, copy] : copies) {
                 prefetch_ahead(values, i);
-                csv::is_ascii(values[i]) ? void(std::ranges::copy(values[i], copy)) : not_ascii.push_back(i);
+                if (csv::is_ascii(values[i])) {
+                    std::memcpy(copy, values[i].data(), values[i].size());
+                } else {
+                    not_ascii.push_back(i);
+                }
             }
         }
         std::ranges::for_each(not_ascii, decode);
@@ -123,9 +128,7 @@ class Pieces {
   private:
     static void prefetch_ahead(const std::vector<std::string_view>& values, size_t i) {
         const std::string_view later = values[std::min(i + kValuesAhead, values.size() - 1)];
-        for (size_t at = 0; at < std::min(later.size(), kMostPrefetched); at += kCacheLine) {
-            __builtin_prefetch(later.data() + at);
-        }
+        prefetch(later.data(), std::min(later.size(), kMostPrefetched));
     }
 
     // A missing value gets a null pointer. Each step is a miss in the cache, so all rows take one before any takes the
@@ -141,7 +144,7 @@ class Pieces {
             }
             places[i] = {&pieces_[piece], row - starts_[piece]};
             const auto& [offsets, data, present, indices] = pieces_[piece];
-            __builtin_prefetch((indices ? *indices : offsets).data() + places[i].second);
+            prefetch((indices ? *indices : offsets).data() + places[i].second);
         }
         for (auto& [piece, row] : places) {
             const auto& [offsets, data, present, indices] = *piece;
@@ -150,7 +153,7 @@ class Pieces {
             } else if (indices) {
                 row = size_t(indices->data()[row]);
                 check(row < offsets.shape(0) - 1, "an index leaves the dictionary");
-                __builtin_prefetch(offsets.data() + row);
+                prefetch(offsets.data() + row);
             }
         }
         std::vector<std::string_view> values(rows.size());
@@ -162,7 +165,7 @@ class Pieces {
                           stop = offsets.data()[row + 1] * int64_t(item_size_);
             check(0 <= start && start <= stop && size_t(stop) <= data.shape(0), "offsets leave the text");
             values[i] = {start < stop ? reinterpret_cast<const char*>(data.data()) + start : "", size_t(stop - start)};
-            __builtin_prefetch(values[i].data());
+            prefetch(values[i].data());
         }
         return values;
     }

@@ -7,6 +7,7 @@
 
 #include "arguments.h"
 #include "codes.h"
+#include "cpu.h"
 #include "permutation.h"
 
 namespace nb = nanobind;
@@ -64,7 +65,7 @@ size_t draw_classes(uint64_t seed, Vector<const Code> codes, Vector<const int64_
 }
 
 // Each window's place is a miss in the cache, so about so many bytes are requested before they are copied.
-constexpr size_t kCacheLine = 64, kBytesAhead = 2048;
+constexpr size_t kBytesAhead = 2048;
 
 void take_windows(Vector<const uint8_t> rows, size_t row_bytes, Vector<const int64_t> starts, Vector<uint8_t> out) {
     const size_t count = starts.size(), size = count ? out.size() / count : 0;
@@ -76,9 +77,7 @@ void take_windows(Vector<const uint8_t> rows, size_t row_bytes, Vector<const int
     for (size_t at = 0; at < count; ++at)
         check(static_cast<size_t>(first_rows[at]) <= last, "a window leaves the rows");
     for (size_t at = 0; at < count; ++at) {
-        const uint8_t* const later = rows.data() + first_rows[std::min(at + ahead, count - 1)] * row_bytes;
-        for (size_t line = 0; line < std::min(size, kBytesAhead); line += kCacheLine) __builtin_prefetch(later + line);
-        __builtin_prefetch(later + size - 1);
+        prefetch(rows.data() + first_rows[std::min(at + ahead, count - 1)] * row_bytes, std::min(size, kBytesAhead));
         std::memcpy(out.data() + at * size, rows.data() + first_rows[at] * row_bytes, size);
     }
 }
