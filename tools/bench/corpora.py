@@ -93,6 +93,16 @@ class Corpus:
 
         return replace(self, folder=self.folder.with_name(f"{self.name}-{rows}")).written(write)
 
+    def warm_up(self) -> Self:
+        """The first rows, in each of two files. Hugging Face fails on files for which it guesses different types."""
+
+        def write(folder: Path) -> None:
+            header, lines = self.lines(100)
+            for part in range(2):
+                (folder / f"part-{part}.csv").write_bytes(b"".join([header, *lines]))
+
+        return replace(self, folder=self.folder.with_name(f"{self.name}-warm-up")).written(write)
+
     def lines(self, most: int | None = None) -> tuple[bytes, list[bytes]]:
         """The header and the rows. No corpus has a line break inside a cell."""
         header, lines = b"", []

@@ -99,7 +99,7 @@ class Bench:
             for name, entry in entries.items():
                 corpus = entry.corpus
                 processes[name].start(
-                    trials.conversions, entry.contender, corpus.head(200), corpus, dests[name], entry.options
+                    trials.conversions, entry.contender, corpus.warm_up(), corpus, dests[name], entry.options
                 ).ask()
             for corpus in {entry.corpus for entry in entries.values()}:
                 for file in corpus.files:
