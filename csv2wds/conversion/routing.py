@@ -69,6 +69,7 @@ class Router:
                 raise unknown_column(name, self.schema.names, "--member")
         self._encoded = [*self.schema.names, *(extensions_column(name) for name, _ in recipe.files)]
         self._carried = [*self._encoded, *(name for name in keys if name not in self.schema.names)]
+        self._carries_all = self._carried == schema.names
         self._predicates = [Predicate(each, schema) for each in recipe.where]
         self._bounds = np.cumsum([share for _, share in recipe.split])[:-1]
         self.filters = bool(recipe.where or recipe.drop_missing)
@@ -79,7 +80,7 @@ class Router:
         """Return the rows that the filter keeps, with their keys if those are needed."""
         masks = [table[name].is_valid() for name in self._recipe.drop_missing]
         masks += [predicate(table) for predicate in self._predicates]
-        if table.column_names != self._carried:
+        if not self._carries_all:
             table = table.select(self._carried)
         if self.needs_keys:
             keys = random_keys(derive("convert", self._recipe.seed), len(table), first_row)

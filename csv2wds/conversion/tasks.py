@@ -143,4 +143,4 @@ def encode(
                     yield from ((EncodedBlocks(split, blocks), [data]) for blocks, data in stream.add(tables[split]))
         for split, stream in streams.items():
             yield from ((EncodedBlocks(split, blocks), [data]) for blocks, data in stream.finish())
-            yield SplitSummary(split, stream.statistics.totals()), ()
+            yield SplitSummary(split, stream.statistics.totals(pool.map)), ()

@@ -1,8 +1,8 @@
 """How often each value of a column occurs, counted in bounded memory."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -104,11 +104,13 @@ class Tally:
                 if values > self._limits.values or size > self._limits.bytes:
                     self._merge(index)
 
-    def totals(self) -> Mapping[int, ValueCounts | None]:
-        """Return each column's counts, or None if it was given up. No thread may be adding."""
-        if self.compiled:
-            for index in list(self._parts):
-                self.add(index, _take(self.compiled, index, self._types[index].arrow))
+    def totals(self, map: Callable[..., Iterable[Any]] = map) -> Mapping[int, ValueCounts | None]:
+        """Return each column's counts, or None if it was given up. No thread may be adding. `map` sorts them."""
+        if compiled := self.compiled:
+            counted = list(self._parts)
+            taken = map(lambda index: _take(compiled, index, self._types[index].arrow), counted)
+            for index, counts in zip(counted, taken, strict=True):
+                self.add(index, counts)
         return {index: self._merge(index) if self.wants(index) else None for index in self._types}
 
     def _merge(self, index: int) -> ValueCounts | None:

@@ -84,11 +84,12 @@ class ParquetEncoder:
         self, table: pa.Table, tally: Tally, count: bool
     ) -> tuple[tuple[memoryview, int] | None, Summary]:
         assert self._footer
-        floats = table.select(self._probed)
-        if self._lists:
-            compress = _lz4_halves(floats)
+        if not self._probed:
+            compress = False
+        elif self._lists:
+            compress = _lz4_halves(table.select(self._probed))
         else:
-            compress = bool(self._probed) and kernels.native.lz4_halves(floats.slice(0, _PROBED_ROWS))
+            compress = kernels.native.lz4_halves(table.select(self._probed).slice(0, _PROBED_ROWS))
         summary, counts = Summary.blank(len(table), table.num_columns), tally.compiled if count else None
         storage = self._storage[compress].encode()
         made = kernels.native.encode_block(table, counts, 0, *summary.part(), storage, *self._footer)

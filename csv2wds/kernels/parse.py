@@ -119,6 +119,11 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
+def has_byte(data: bytes, byte: bytes) -> bool:
+    """Unlike `in`, this frees the GIL."""
+    return kernels.native.has_byte(data, byte[0]) if kernels.COMPILED and len(data) > 1 << 16 else byte in data
+
+
 def count_lines(data: bytes) -> int:
     """Count the line breaks, each of which is LF, CRLF or CR."""
     if kernels.COMPILED:

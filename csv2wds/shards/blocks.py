@@ -47,15 +47,15 @@ class _Cutter:
 
     def add(self, table: pa.Table) -> Iterator[tuple[pa.Table, int]]:
         """Yield the blocks that these rows complete, each with its bytes in memory."""
-        before, start = self._sizes.running_total(table), 0
-        while start < len(table):
+        before, start, rows = self._sizes.running_total(table), 0, len(table)
+        while start < rows:
             fitting = int(before.searchsorted(before.item(start) + self._most_bytes - self._bytes, "right")) - 1
             # An empty block takes one row, however large.
             stop = min(max(fitting, start + (not self._rows)), start + self._row_limit() - self._rows)
             self._held.append(table.slice(start, stop - start))
             self._rows += stop - start
             self._bytes += before.item(stop) - before.item(start)
-            if (start := stop) < len(table):
+            if (start := stop) < rows:
                 yield from self.flush()
 
     def flush(self) -> Iterator[tuple[pa.Table, int]]:
@@ -64,7 +64,7 @@ class _Cutter:
         self._held, self._rows, self._bytes = [], 0, 0
         self._rows_before += rows
         if rows:
-            yield pa.concat_tables(held), size
+            yield held[0] if len(held) == 1 else pa.concat_tables(held), size
 
     def _row_limit(self) -> int:
         if self._shard_rows is None:

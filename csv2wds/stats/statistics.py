@@ -5,9 +5,9 @@ the order of the blocks, and gives what the manifest and the values file store. 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -97,9 +97,9 @@ class Statistics:
         for index, counts in totals.counts.items():
             self.tally.add(index, counts)
 
-    def totals(self) -> Totals:
+    def totals(self, map: Callable[..., Iterable[Any]] = map) -> Totals:
         summaries = self._total + self._unmerged or [Summary.blank(0, len(self._schema))]
-        return Totals(merge_summaries(summaries), self.tally.totals())
+        return Totals(merge_summaries(summaries), self.tally.totals(map))
 
     def finish(self) -> tuple[list[Column], History]:
         """Return the columns for the manifest, and the counts for the values file."""

@@ -13,7 +13,7 @@ from csv2wds.errors import escape, shell_word
 from csv2wds.ingest.csv.text import line_end
 from csv2wds.ingest.filenames import Format
 from csv2wds.ingest.options import WHITESPACE
-from csv2wds.kernels.parse import end_of_valid_rows
+from csv2wds.kernels.parse import end_of_valid_rows, has_byte
 
 COLUMN_LIMIT = 100_000
 ESCAPED_NULL = b"\\N"  # a missing value, as databases write it
@@ -165,7 +165,7 @@ class Grammar:
 
     def is_literal(self, data: bytes) -> bool:
         """Tell whether `data` has no quote and no escape, so that every delimiter and line break in it is one."""
-        return not any(special in data for special in self._specials)
+        return not any(has_byte(data, special) for special in self._specials)
 
     def end_of_valid_rows(self, data: bytes, start: int = 0) -> int:
         """Return the offset at which the whole, valid rows that begin at `start` end."""

@@ -29,6 +29,10 @@ _NEARLY_NUMBER = (
     rf"|[-+]?{_AMOUNT}(?:[ \x{{a0}}]?[%\p{{Sc}}]|[ \x{{a0}}][\pL°/]{{1,4}})"
 )
 _NEARLY_DATE = r"\d\d?(?:/\d\d?/|-\d\d?-|\.\d\d\.|[- ][A-Za-z]{3}[- ])\d\d(?:\d\d)?(?: \d.*)?"
+_BOOLEAN = "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]"
+_HEXADECIMAL = "[-+]?0[xX][0-9a-fA-F]+"
+# Apart from these two, all that is nearly a number, a date or a list has more in it than letters and digits.
+_NOTABLE_WORD = f"{_BOOLEAN}|{_HEXADECIMAL}|(?s:.*[^0-9A-Za-z].*)"
 
 
 def classify(columns: Sequence[pa.Array], options: CsvOptions, *, point_is_decimal: bool) -> list[Ints]:
@@ -117,11 +121,11 @@ def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
     found[rest] |= parse_instants(arrays.pick(cells, rest), options.date_format).traits
 
     rest = np.flatnonzero(found == 0)
+    rest = rest[matches(arrays.pick(cells, rest), _NOTABLE_WORD)]
     words = arrays.pick(cells, rest)
     found[rest] = (
-        matches(words, "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]")
-        * (Trait.BOOLEAN | ~arrays.among(words, TRUE + FALSE) * Trait.UNUSUAL)
-        | matches(words, "[-+]?0[xX][0-9a-fA-F]+") * Trait.IDENTIFIER
+        matches(words, _BOOLEAN) * (Trait.BOOLEAN | ~arrays.among(words, TRUE + FALSE) * Trait.UNUSUAL)
+        | matches(words, _HEXADECIMAL) * Trait.IDENTIFIER
         | matches(words, _NEARLY_NUMBER) * Trait.NEARLY_NUMBER
         | matches(words, _NEARLY_DATE) * Trait.NEARLY_DATE
         | look_of_lists(words)

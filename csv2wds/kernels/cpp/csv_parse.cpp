@@ -3,6 +3,7 @@
 #include "csv_parse.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 #include <new>
 #include <numeric>
@@ -19,6 +20,12 @@ void Buffer::resize(size_t size) {
     (void)data_.release();
     data_.reset(static_cast<char*>(moved));
     size_ = size;
+}
+
+void Buffer::resize(size_t size, int fill) {
+    const size_t before = size_;
+    resize(size);
+    if (size > before) std::memset(data() + before, fill, size - before);
 }
 
 namespace {
@@ -52,8 +59,7 @@ char* unquote(std::string_view cell, char* out) {
 
 class Parser {
   public:
-    Parser(std::string_view data, const Options& options)
-        : data_(data), options_(options), most_rows_(std::min(count_lines(data), data.size() / options.width)) {
+    Parser(std::string_view data, const Options& options) : data_(data), options_(options) {
         for (const std::string& marker : options.markers) {
             double number;
             has_number_marker_ |= read_float(marker, options.decimal_mark, number);
@@ -66,19 +72,18 @@ class Parser {
         const size_t tile_cells = width * std::clamp(kTileCells / width / 8 * 8, kFewestTileRows, kMostTileRows);
         std::vector<uint32_t> ends(std::min(tile_cells, data_.size()) + kSpareCellEnds);
         Table table;
-        table.columns.reserve(requests.size());
-        for (const Request& request : requests) table.columns.push_back(allocate(request));
+        table.columns.resize(requests.size());
         Scan scan;
         uint32_t before[kMostTileRows];
         size_t found = 0;
-        first_row_ = tile_end_ = 0;
+        first_row_ = tile_end_ = room_ = 0;
         while (true) {
             if (found < tile_cells) {
                 found += find_cell_ends(data_, options_.dialect, scan, ends.data() + found, tile_cells - found);
             }
             const size_t rows = std::min(found, tile_cells) / width;
-            if (scan.badly_quoted || first_row_ + rows > most_rows_) return std::nullopt;
-            if (rows == 0) break;
+            if (scan.badly_quoted) return std::nullopt;
+            tile_start_ = tile_end_;
             for (size_t row = 0; row < rows; ++row) {
                 const size_t end = ends[row * width + width - 1];
                 if (data_[end] == options_.dialect.delimiter) return std::nullopt;
@@ -86,6 +91,9 @@ class Parser {
                 before[row] = tile_end_ - 1;
                 tile_end_ = end + 1 + (data_[end] == '\r' && end + 1 < data_.size() && data_[end + 1] == '\n');
             }
+            if (first_row_ + rows >= room_) make_room(first_row_ + rows, requests, table);
+            if (rows == 0) break;
+            has_quotes_ = scan.has_quotes;
             for (size_t i = 0; i < requests.size(); ++i) {
                 const uint32_t* own = ends.data() + requests[i].position;
                 const bool first = requests[i].position == 0;
@@ -117,14 +125,21 @@ class Parser {
         return request.kind == Kind::boolean ? 0 : 4;
     }
 
-    Column allocate(const Request& request) const {
-        Column column;
-        column.is_text = request.kind == Kind::as_written || request.kind == Kind::text;
-        const size_t bytes = bytes_of(request);
-        column.values.resize((bytes ? bytes * most_rows_ : most_rows_ / 8) + kWide);
-        std::memset(column.values.data(), 0, bytes ? kWide : column.values.size());
-        if (column.is_text) column.text.resize(kWide);
-        return column;
+    // Expects the rest of the data to be like what has been read, and to give a little more.
+    size_t expected(size_t so_far) const {
+        return so_far + so_far * (data_.size() - tile_end_) / std::max<size_t>(1, tile_end_) * 9 / 8;
+    }
+
+    void make_room(size_t rows, std::span<const Request> requests, Table& table) {
+        room_ = std::max(expected(rows), 2 * room_) + 1;
+        for (size_t i = 0; i < requests.size(); ++i) {
+            Column& column = table.columns[i];
+            const size_t bytes = bytes_of(requests[i]);
+            bytes ? column.values.resize(bytes * room_ + kWide) : column.values.resize(room_ / 8 + kWide, 0);
+            if (column.missing) column.validity.resize(room_ / 8 + kWide, 0xFF);
+            column.is_text = requests[i].kind == Kind::as_written || requests[i].kind == Kind::text;
+            if (column.is_text && !first_row_) std::memset(column.values.data(), 0, 4), column.text.resize(kWide);
+        }
     }
 
     bool read(const Request& request, Cells cells, Column& column) {
@@ -132,14 +147,19 @@ class Parser {
             read_text(cells, column, request.kind == Kind::text);
             return true;
         }
-        if (request.kind == Kind::floating) return read_floats(cells, column, request.size);
-        int64_t values[kMostTileRows];
-        if (!read_integral(request, cells, column, values)) return false;
         const size_t bytes = bytes_of(request);
         char* const out = column.values.data() + first_row_ * bytes;
-        if (bytes == 8) {
-            std::memcpy(out, values, 8 * cells.count);
-        } else if (bytes) {
+        if (request.kind == Kind::floating) {
+            if (bytes == 8) return read_floats(cells, column, reinterpret_cast<double*>(out));
+            double values[kMostTileRows];
+            if (!read_floats(cells, column, values)) return false;
+            std::copy_n(values, cells.count, reinterpret_cast<float*>(out));
+            return true;
+        }
+        if (bytes == 8) return read_integral(request, cells, column, reinterpret_cast<int64_t*>(out));
+        int64_t values[kMostTileRows];
+        if (!read_integral(request, cells, column, values)) return false;
+        if (bytes) {
             // Each value is written whole, and the next covers its high bytes.
             for (size_t row = 0; row < cells.count; ++row) std::memcpy(out + row * bytes, values + row, 8);
         } else {
@@ -170,18 +190,11 @@ class Parser {
                std::all_of(values, values + cells.count, fits);
     }
 
-    bool read_floats(Cells cells, Column& column, size_t bytes) {
-        double values[kMostTileRows];
+    bool read_floats(Cells cells, Column& column, double* values) {
         const char mark = options_.decimal_mark;
         const auto read_one = [mark](std::string_view cell, double& value) { return read_float(cell, mark, value); };
         const size_t left = has_number_marker_ ? all_rows(cells) : read_short_floats(cells, mark, values, left_);
-        if (!read_rows(cells, left, column, values, read_one)) return false;
-        if (bytes == 8) {
-            std::copy_n(values, cells.count, reinterpret_cast<double*>(column.values.data()) + first_row_);
-        } else {
-            std::copy_n(values, cells.count, reinterpret_cast<float*>(column.values.data()) + first_row_);
-        }
-        return true;
+        return read_rows(cells, left, column, values, read_one);
     }
 
     size_t all_rows(Cells cells) {
@@ -219,53 +232,55 @@ class Parser {
         return cell;
     }
 
-    // Inlined, this loop runs short of registers.
-    [[gnu::noinline]] void read_text(Cells cells, Column& column, bool find_missing) {
-        const size_t first_row = first_row_, rows = cells.count;
-        int32_t* const offsets = reinterpret_cast<int32_t*>(column.values.data()) + first_row;
-        size_t needed = offsets[0];
-        for (size_t row = 0; row < rows; ++row) needed += cells[row].size();
-        if (needed + kWide > column.text.size()) {
-            // Expect the column to keep its share of the bytes that are left, or a little more.
-            column.text.resize(needed + needed * (data_.size() - tile_end_) / tile_end_ * 9 / 8 + kWide);
+    void read_text(Cells cells, Column& column, bool find_missing) {
+        int32_t* const offsets = reinterpret_cast<int32_t*>(column.values.data()) + first_row_;
+        if (size_t needed = offsets[0]; needed + (tile_end_ - tile_start_) + kWide > column.text.size()) {
+            for (size_t row = 0; row < cells.count; ++row) needed += cells[row].size();
+            if (needed + kWide > column.text.size()) column.text.resize(expected(needed) + kWide);
         }
-        const std::optional<char> quote = options_.dialect.quote;
-        const bool has_markers = !options_.markers.empty();
+        const bool is_plain = !has_quotes_ && data_.size() - tile_end_ >= kWide;
+        is_plain ? copy_text<true>(cells, column.text.data(), offsets)
+                 : copy_text<false>(cells, column.text.data(), offsets);
+        int has_empty = 0;
+        for (size_t row = 0; row < cells.count; ++row) has_empty |= offsets[row] == offsets[row + 1];
+        if (!find_missing || (!has_empty && options_.markers.empty())) return;
+        for (size_t row = 0; row < cells.count; ++row) {
+            const std::string_view text(column.text.data() + offsets[row], offsets[row + 1] - offsets[row]);
+            if (text.empty() || is_among(text, options_.markers)) mark_missing(column, first_row_ + row);
+        }
+    }
+
+    // `kIsPlain` says that no cell is quoted, or near the end of the data. Inlined, this loop runs short of registers.
+    template <bool kIsPlain>
+    [[gnu::noinline]] void copy_text(Cells cells, char* text, int32_t* offsets) const {
+        const int quote = options_.dialect.quote ? *options_.dialect.quote : INT_MAX;
         const char* const end = data_.data() + data_.size();
-        char* const text = column.text.data();
         char* out = text + offsets[0];
-        for (size_t row = 0; row < rows; ++row) {
+        for (size_t row = 0; row < cells.count; ++row) {
             const std::string_view cell = cells[row];
-            char* const start = out;
-            if (*cell.data() == quote) {  // Even an empty cell has a byte after it.
+            if (!kIsPlain && *cell.data() == quote) {  // Even an empty cell has a byte after it.
                 out = unquote(cell, out);
-            } else if (cell.size() <= kWide && size_t(end - cell.data()) >= kWide) {
+            } else if (cell.size() <= kWide && (kIsPlain || size_t(end - cell.data()) >= kWide)) [[likely]] {
                 std::memcpy(out, cell.data(), kWide);
                 out += cell.size();
             } else {
                 out = std::copy_n(cell.data(), cell.size(), out);
             }
             offsets[row + 1] = out - text;
-            if (find_missing && (out == start || (has_markers && is_among({start, out}, options_.markers)))) {
-                mark_missing(column, first_row + row);
-            }
         }
     }
 
     void mark_missing(Column& column, size_t row) const {
-        if (column.missing++ == 0) {
-            column.validity.resize(most_rows_ / 8 + kWide);
-            std::memset(column.validity.data(), 0xFF, column.validity.size());
-        }
+        if (column.missing++ == 0) column.validity.resize(room_ / 8 + kWide, 0xFF);
         column.validity.data()[row / 8] &= ~(1 << row % 8);
     }
 
     const std::string_view data_;
     const Options& options_;
-    const size_t most_rows_;
-    bool has_number_marker_ = false;
-    size_t first_row_ = 0, tile_end_ = 0;  // of the tile
-    uint32_t left_[kMostTileRows];         // its rows that are still to be read, in one column
+    bool has_number_marker_ = false, has_quotes_ = false;
+    size_t room_ = 0;                                       // for rows, in each column
+    size_t first_row_ = 0, tile_start_ = 0, tile_end_ = 0;  // of the tile
+    uint32_t left_[kMostTileRows];                          // its rows that are still to be read, in one column
     std::string unquoted_;
 };
 

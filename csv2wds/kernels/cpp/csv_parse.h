@@ -38,6 +38,7 @@ class Buffer {
     char* data() const { return data_.get(); }
     size_t size() const { return size_; }
     void resize(size_t size);
+    void resize(size_t size, int fill);  // for the new bytes
 
   private:
     struct Free {

@@ -1,5 +1,6 @@
 #include "csv_scan.h"
 
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -10,7 +11,15 @@ namespace {
 
 constexpr size_t kStep = 64;
 
-// These give one bit for each of 64 bytes, set where the byte is `wanted`.
+// Eight at a time, even if there are fewer, so that the processor can predict when the loop ends.
+inline void list_one_by_one(uint64_t bits, uint32_t offset, uint32_t* out) {
+    for (; bits; out += 8) {
+        for (int i = 0; i < 8; ++i, bits &= bits - 1) out[i] = offset + std::countr_zero(bits);
+    }
+}
+
+// `find` gives one bit for each of 64 bytes, set where the byte is `wanted`. `list` writes the places of the set bits,
+// counted from `offset`, and up to 8 numbers after them.
 struct PlainSearch {
     static uint64_t find(const char* bytes, char wanted) {
         uint8_t found[kStep];
@@ -23,9 +32,20 @@ struct PlainSearch {
         }
         return bits;
     }
+
+    static void list(uint64_t bits, uint32_t offset, uint32_t* out) { list_one_by_one(bits, offset, out); }
 };
 
 #ifdef CSV2WDS_X86
+// For each byte, the places of its set bits.
+alignas(32) constexpr auto kSetBits = [] {
+    std::array<std::array<uint32_t, 8>, 256> all{};
+    for (unsigned byte = 0; byte < 256; ++byte) {
+        for (unsigned bits = byte, i = 0; bits; bits &= bits - 1) all[byte][i++] = std::countr_zero(bits);
+    }
+    return all;
+}();
+
 struct Avx2Search {
     CSV2WDS_AVX2 static uint64_t find(const char* bytes, char wanted) {
         const auto* halves = reinterpret_cast<const __m256i*>(bytes);
@@ -33,6 +53,16 @@ struct Avx2Search {
         const uint32_t low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves), all));
         const uint32_t high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves + 1), all));
         return low | uint64_t{high} << 32;
+    }
+
+    CSV2WDS_AVX2 static void list(uint64_t bits, uint32_t offset, uint32_t* out) {
+        if (!bits) return;
+        __m256i start = _mm256_set1_epi32(offset);
+        for (int i = 0; i < 8; ++i, bits >>= 8, start = _mm256_add_epi32(start, _mm256_set1_epi32(8))) {
+            const __m256i places = _mm256_load_si256(reinterpret_cast<const __m256i*>(&kSetBits[uint8_t(bits)]));
+            _mm256_storeu_si256(reinterpret_cast<__m256i*>(out), _mm256_add_epi32(start, places));
+            out += std::popcount(uint8_t(bits));
+        }
     }
 };
 
@@ -86,6 +116,7 @@ template <class Search>
     uint64_t inside = scan.inside_quotes, closing = 0;
     // A doubled quote closes the cell and opens it again. One that would open it elsewhere is text: take those out.
     while (quotes) {
+        scan.has_quotes = true;
         inside = between_pairs(quotes) ^ scan.inside_quotes;
         closing = quotes & ~inside;
         const uint64_t may_open = (edges | closing) << 1 | scan.after_edge | scan.after_closing_quote;
@@ -154,13 +185,9 @@ size_t find_cell_ends(std::string_view data, Dialect dialect, Scan& state, uint3
             const Marks marks = next_marks<Search>(data, dialect, scan);
             scan.badly_quoted |= marks.misplaced != 0;
             scan.row_ends += std::popcount(marks.row_ends);
-            uint64_t bits = marks.delimiters | marks.row_ends;
-            uint32_t* next = ends + count;
+            const uint64_t bits = marks.delimiters | marks.row_ends;
+            Search::list(bits, offset, ends + count);
             count += std::popcount(bits);
-            // Eight at a time, even if there are fewer, so that the processor can predict when the loop ends.
-            for (; bits; next += 8) {
-                for (int i = 0; i < 8; ++i, bits &= bits - 1) next[i] = offset + std::countr_zero(bits);
-            }
         }
         state = scan;
         return count;

@@ -25,7 +25,7 @@ size_t end_of_valid_rows(std::string_view data, Dialect dialect);
 struct Scan {
     size_t offset = 0;
     size_t row_ends = 0;
-    bool badly_quoted = false;
+    bool has_quotes = false, badly_quoted = false;
     bool has_plain_quotes = false;  // inside unquoted cells
     uint64_t inside_quotes = 0;     // all ones or all zeros
     uint64_t after_edge = 1, after_closing_quote = 0, after_return = 0;

@@ -54,19 +54,49 @@ inline bool take_two_digits(std::string_view& text, int limit, int& number) {
     return ones < 10 && number < limit;
 }
 
+// Matches eight characters with a pattern that has 0 for each digit. Byte `i` of `pairs` is then the number that digits
+// `i` and `i + 1` make.
+inline bool match_eight(const char* text, const char (&pattern)[9], uint64_t& pairs) {
+    uint64_t others = 0;
+    for (int i = 0; i < 8; ++i) others |= uint64_t{pattern[i] == '0' ? 0u : 0xFFu} << 8 * i;
+    const uint64_t digits = load_word(text) ^ load_word(pattern);
+    pairs = 10 * digits + (digits >> 8);
+    return are_digits(digits) && !(digits & others);
+}
+
 inline bool take_date(std::string_view& text, int64_t& days) {
-    static constexpr int kDaysBefore[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
-    int century, years, month, day;
-    if (!(take_two_digits(text, 22, century) && take_two_digits(text, 100, years) && take(text, '-') &&
-          take_two_digits(text, 13, month) && take(text, '-') && take_two_digits(text, 32, day))) {
-        return false;
+    static constexpr int kDaysBefore[2][13] = {{0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365},
+                                               {0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335, 366}};
+    uint64_t pairs;
+    if (text.size() < 10 || !match_eight(text.data(), "0000-00-", pairs)) return false;
+    const unsigned century = uint8_t(pairs), years = uint8_t(pairs >> 16), month = uint8_t(pairs >> 40) - 1;
+    int day;
+    text.remove_prefix(8);
+    if (!take_two_digits(text, 32, day) || century - 17 > 4 || month > 11) return false;
+    const int* const before = kDaysBefore[(years ? years : century) % 4 == 0] + month;
+    if (day == 0 || day > before[1] - before[0]) return false;
+    const unsigned past = 100 * century + years - 1, centuries = century - !years;
+    const int before_year = 365 * past + past / 4 - centuries + centuries / 4;
+    days = before_year + before[0] + day - 719'163;  // the number of 1970-01-01
+    return true;
+}
+
+// Takes hours, with or without minutes, or else a whole time of day with up to so many digits after the second.
+inline bool take_clock(std::string_view& text, int digits, int& seconds, uint64_t& fraction) {
+    if (uint64_t pairs; text.size() >= 8 && match_eight(text.data(), "00:00:00", pairs)) {
+        const int hour = uint8_t(pairs), minute = uint8_t(pairs >> 24), second = uint8_t(pairs >> 48);
+        seconds = 3600 * hour + 60 * minute + second;
+        text.remove_prefix(8);
+        if (take(text, '.')) {
+            const size_t count = take_digits(text, fraction).size();
+            if (count == 0 || count > size_t(digits)) return false;
+            fraction *= int64_t(kPowersOfTen[digits - count]);
+        }
+        return hour < 24 && minute < 60 && second < 60;
     }
-    if (century < 17 || month == 0 || day == 0) return false;
-    const int leap = (years ? years : century) % 4 == 0;
-    if (day > kDaysBefore[month] - kDaysBefore[month - 1] + (leap & (month == 2))) return false;
-    const unsigned past = 100 * century + years - 1;
-    const int before_year = 365 * past + past / 4 - past / 100 + past / 400;
-    days = before_year + kDaysBefore[month - 1] + (leap & (month > 2)) + day - 719'163;  // the number of 1970-01-01
+    int hour, minute = 0;
+    if (!take_two_digits(text, 24, hour) || (take(text, ':') && !take_two_digits(text, 60, minute))) return false;
+    seconds = 3600 * hour + 60 * minute;
     return true;
 }
 
@@ -154,28 +184,16 @@ bool read_boolean(std::string_view cell, int64_t& value) {
 
 bool read_date(std::string_view cell, int64_t& days) { return take_date(cell, days) && cell.empty(); }
 
-bool read_timestamp(std::string_view cell, int digits, bool zoned, int64_t& ticks) {
+[[gnu::flatten]] bool read_timestamp(std::string_view cell, int digits, bool zoned, int64_t& ticks) {
     int64_t days;
-    int hour = 0, minute = 0, second = 0, zone = 0;
+    int seconds = 0, zone = 0;
     uint64_t fraction = 0;
     if (!take_date(cell, days)) return false;
     if (zoned || !cell.empty()) {
-        if (!(take(cell, 'T') || take(cell, ' ')) || !take_two_digits(cell, 24, hour)) return false;
-        if (take(cell, ':')) {
-            if (!take_two_digits(cell, 60, minute)) return false;
-            if (take(cell, ':')) {
-                if (!take_two_digits(cell, 60, second)) return false;
-                if (take(cell, '.')) {
-                    const size_t count = take_digits(cell, fraction).size();
-                    if (count == 0 || count > size_t(digits)) return false;
-                    fraction *= int64_t(kPowersOfTen[digits - count]);
-                }
-            }
-        }
+        if (!(take(cell, 'T') || take(cell, ' ')) || !take_clock(cell, digits, seconds, fraction)) return false;
         if ((zoned && !take_zone(cell, zone)) || !cell.empty()) return false;
     }
-    const int64_t seconds = 86'400 * days + 3600 * hour + 60 * minute + second - zone;
-    ticks = seconds * int64_t(kPowersOfTen[digits]) + int64_t(fraction);
+    ticks = (86'400 * days + seconds - zone) * (digits == 6 ? 1'000'000 : 1'000'000'000) + int64_t(fraction);
     return true;
 }
 

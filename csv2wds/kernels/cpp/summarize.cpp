@@ -131,15 +131,26 @@ void Summarizer::summarize_floats(const Column& column, const Values& values, Mo
     }
 }
 
-std::span<const Counted> Summarizer::count_in_slots(const Values& values, uint64_t low, size_t slots) {
+// Integers below `low + slots` are counted. Each of the others is listed with a count of one.
+std::span<const Counted> Summarizer::count_in_slots(const Values& values, uint64_t low, uint64_t high, size_t slots) {
     const uint64_t* words = values.words.data();
-    // Two counters for each integer, so that in a run of equal ones an increment does not wait for the one before.
-    uint32_t* counts = slots_.make_room(2 * slots);
-    std::fill_n(counts, 2 * slots, 0);
     const size_t count = values.count;
-    for (size_t i = 0; i + 1 < count; i += 2) ++counts[2 * (words[i] - low)], ++counts[2 * (words[i + 1] - low) + 1];
-    counts[2 * (words[count - 1] - low)] += count % 2;
     Counted *first = counted_.make_room(count), *out = first;
+    // Two counters for each integer, so that in a run of equal ones an increment does not wait for the one before.
+    uint32_t* counts = slots_.make_room(2 * slots + 2);
+    std::fill_n(counts, 2 * slots + 2, 0);
+    if (high - low < slots) {
+        for (size_t i = 0; i + 1 < count; i += 2)
+            ++counts[2 * (words[i] - low)], ++counts[2 * (words[i + 1] - low) + 1];
+        counts[2 * (words[count - 1] - low)] += count % 2;
+    } else {
+        for (size_t i = 0; i < count; ++i) {
+            const size_t slot = std::min<uint64_t>(words[i] - low, slots);
+            ++counts[2 * slot + i % 2];
+            *out = {words[i], 0, 0, 1};
+            out += slot == slots;
+        }
+    }
     for (size_t slot = 0; slot < slots; ++slot) {
         *out = {low + slot, 0, 0, counts[2 * slot] + counts[2 * slot + 1]};
         out += out->count != 0;
@@ -176,19 +187,19 @@ std::span<const Counted> Summarizer::summarize(const Column& column, const Value
         }
         fill_spread(column, values, {numbers, size}, moments);
 
-        if (high - low < 2 * size) {
-            const auto counted = count_in_slots(values, low, high - low + 1);
+        // In a wide range, most integers are often still near the least, as counts and prices are.
+        const bool is_narrow = high - low < size;
+        std::span<const Counted> counted;
+        if (is_narrow || count) counted = count_in_slots(values, low, high, is_narrow ? high - low + 1 : size / 4);
+        if (counted.empty() || counted.size() > size / 4) {
+            fill_histogram(numbers, size, moments);
+        } else {
             const Bins bins(moments.low, moments.high);
             int64_t histogram[kBins] = {};
             for (const Counted& each : counted) histogram[bins.of(as_double(each.word))] += each.count;
             std::copy_n(histogram, kBins, moments.histogram);
-            return count ? counted : counted.first(0);
         }
-        fill_histogram(numbers, size, moments);
-        if (!count) return {};
-        Counted* counted = counted_.make_room(size);
-        for (size_t i = 0; i < size; ++i) counted[i] = {words[i], 0, 0, 1};
-        return {counted, size};
+        return count ? counted : counted.first(0);
     });
 }
 

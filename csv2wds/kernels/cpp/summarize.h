@@ -27,7 +27,7 @@ class Summarizer {
   private:
     void fill_spread(const Column& column, const Values& values, std::span<const double> numbers, Moments& moments);
     void summarize_floats(const Column& column, const Values& values, Moments& moments);
-    std::span<const Counted> count_in_slots(const Values& values, uint64_t low, size_t slots);
+    std::span<const Counted> count_in_slots(const Values& values, uint64_t low, uint64_t high, size_t slots);
 
     Scratch<double> numbers_, by_row_;
     Scratch<uint32_t> slots_;

@@ -8,6 +8,8 @@
 namespace csv2wds::encode {
 namespace {
 
+constexpr size_t kAhead = 32, kIndexBatch = 512;
+
 uint64_t mix(uint64_t word) {
     const auto product = static_cast<unsigned __int128>(word ^ 0xBF58476D1CE4E5B9) * 0x9E3779B97F4A7C15;
     return uint64_t(product) ^ uint64_t(product >> 64);
@@ -24,6 +26,19 @@ uint64_t text_word(const uint8_t* text, uint32_t size) {
 // The top bits of a second product, since the low bits of `mix` alone cluster for values such as consecutive numbers.
 size_t first_slot(uint64_t word, size_t slots) {
     return mix(word) * 0x94D049BB133111EB >> (std::countl_zero(uint64_t{slots}) + 1);
+}
+
+uint64_t all_if(bool condition) { return -uint64_t{condition}; }
+
+// Moves the slots that are in use to the front, with their `starts` if there are any, and returns how many they are.
+size_t move_to_front(auto& slots, std::vector<uint32_t>& starts) {
+    size_t used = 0;
+    for (size_t slot = 0; slot < slots.size(); ++slot) {
+        if (!starts.empty()) starts[used] = starts[slot];
+        slots[used] = slots[slot];
+        used += slots[slot].count_and_size != 0;
+    }
+    return used;
 }
 
 // Sorts values that agree in their first `depth` bytes: by radix on the next 8, and then those that agree in these too.
@@ -69,48 +84,84 @@ void sort_from(const ValueList& list, Family family, size_t depth, std::span<uin
 
 }  // namespace
 
-inline uint32_t ValueTable::add_one(const Counted& value, const uint8_t* its_long_text) {
-    size_t slot = first_slot(value.word, slots_.size());
-    for (; slots_[slot]; slot = (slot + 1) & (slots_.size() - 1)) {
-        const uint32_t position = slots_[slot] - 1;
-        Counted& known = values_[position];
-        if (known.word == value.word && known.size == value.size &&
-            (value.size <= 8 || !std::memcmp(long_text() + known.start, its_long_text + value.start, value.size))) {
-            known.count += value.count;
-            return position;
+size_t ValueTable::text_size() const {
+    size_t total = 0;
+    for (const Counted& value : values()) total += value.size;
+    return total;
+}
+
+// There are many more slots than values, since a collision costs a mispredicted branch.
+void ValueTable::reserve(size_t count) {
+    if (6 * count <= slots_.size()) return;
+    slots_.assign(std::bit_ceil(16 * count), 0);
+    for (uint32_t place = 1; place <= size_; ++place) {
+        size_t slot = first_slot(values_.data()[place].word, slots_.size());
+        while (slots_[slot]) slot = (slot + 1) & (slots_.size() - 1);
+        slots_[slot] = place;
+    }
+}
+
+// Returns the value's place. It is written down as the next new one, and then found: there, or where it stood before.
+inline uint32_t ValueTable::add_one(const Counted& value, size_t slot) {
+    values_.data()[size_ + 1] = value;
+    for (;; slot = (slot + 1) & (slots_.size() - 1)) {
+        const bool is_new = !slots_[slot];
+        const size_t place = slots_[slot] | ((size_ + 1) & all_if(is_new));
+        Counted& found = values_.data()[place];
+        if (found.word != value.word || found.size != value.size) continue;
+        if (value.size > 8 && found.start != value.start &&
+            std::memcmp(long_text_ + found.start, long_text_ + value.start, value.size)) {
+            continue;
         }
+        ++found.count, size_ += is_new;
+        return slots_[slot] = uint32_t(place);
     }
-    values_[size_] = {value.word, value.size, uint32_t(long_text_.size()), value.count};
-    if (value.size > 8) {
-        long_text_.insert(long_text_.end(), its_long_text + value.start, its_long_text + value.start + value.size);
+}
+
+// No processor can predict whether a value is known. So the short ones that are in their first slot are counted with no
+// branch, and the others afterwards.
+inline void ValueTable::add(std::span<const uint64_t> pieces, uint32_t* positions) {
+    const std::span slots(slots_);
+    Counted* const values = values_.data();
+    const uint8_t* const text = long_text_;
+    uint64_t words[kIndexBatch];
+    uint32_t firsts[kIndexBatch], places[kIndexBatch], others[kIndexBatch];
+    for (size_t i = 0; i < pieces.size(); ++i) {
+        words[i] = text_word(text + (pieces[i] >> 32), uint32_t(pieces[i]));
+        prefetch(&slots[firsts[i] = uint32_t(first_slot(words[i], slots.size()))]);
     }
-    text_size_ += value.size;
-    return (slots_[slot] = uint32_t(++size_)) - 1;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+        const uint32_t size = uint32_t(pieces[i]), place = slots[firsts[i]];
+        places[i] = place & all_if(!((values[place].word ^ words[i]) | (values[place].size ^ size) | (size > 8)));
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+        ++values[places[i]].count, positions[i] = places[i] - 1;
+        others[count] = uint32_t(i), count += !places[i];
+    }
+    for (const uint32_t i : std::span(others, count)) {
+        positions[i] = add_one({words[i], uint32_t(pieces[i]), uint32_t(pieces[i] >> 32), 0}, firsts[i]) - 1;
+    }
 }
 
 void ValueTable::index(const Values& text, size_t most, uint32_t* positions) {
-    size_ = text_size_ = 0;
-    long_text_.clear();
-    if (text.count >= room_) values_.reset(new Counted[room_ = text.count + 1]);
-    // More slots than are needed, since a collision costs a mispredicted branch.
-    slots_.assign(std::bit_ceil(2 * (text.count + std::min<size_t>(text.count, 16384)) + 2), 0);
-    vectorized([&] {
-        const uint8_t* bytes = text.text.data();
-        const uint64_t* pieces = text.words.data();
-        for (size_t i = 0, count = text.count; i < count && size_ <= most; ++i) {
-            const uint32_t start = pieces[i] >> 32, size = uint32_t(pieces[i]);
-            positions[i] = add_one({text_word(bytes + start, size), size, start, 1}, bytes);
-        }
-    });
+    size_ = 0, long_text_ = text.text.data();
+    *values_.make_room(text.count + 1) = {};  // A free slot leads here.
+    slots_.clear();
+    for (size_t first = 0; first < text.count && size_ <= most; first += kIndexBatch) {
+        const std::span<const uint64_t> pieces(text.words.data() + first, std::min(kIndexBatch, text.count - first));
+        reserve(size_ + pieces.size());
+        vectorized([&] { add(pieces, positions + first); });
+    }
 }
 
 void ColumnTally::reserve(size_t count) {
     if (3 * count <= 2 * table_.slots.size()) return;
     const size_t size = std::bit_ceil(3 * count / 2 + 2);
-    const auto slots = std::exchange(table_.slots, std::vector<Slot>(size));
-    const auto starts = std::exchange(table_.starts, std::vector<uint32_t>(table_.starts.empty() ? 0 : size));
-    for (size_t old = 0; old < slots.size(); ++old) {
-        if (!slots[old].count_and_size) continue;
+    auto slots = std::exchange(table_.slots, std::vector<Slot>(size));
+    auto starts = std::exchange(table_.starts, std::vector<uint32_t>(table_.starts.empty() ? 0 : size));
+    const size_t used = move_to_front(slots, starts);
+    for (size_t old = 0; old < used; ++old) {
         size_t slot = first_slot(slots[old].word, size);
         while (table_.slots[slot].count_and_size) slot = (slot + 1) & (size - 1);
         table_.slots[slot] = slots[old];
@@ -118,38 +169,69 @@ void ColumnTally::reserve(size_t count) {
     }
 }
 
-inline void ColumnTally::add_one(const Counted& value, size_t slot, const uint8_t* its_long_text) {
+// This takes no branch on what a slot holds. The values that met another go round again, each with its next slot.
+inline void ColumnTally::add_short(std::span<Probe> probes) {
+    Slot* const slots = table_.slots.data();
+    const size_t last_slot = table_.slots.size() - 1;
+    size_t size = table_.size, text_size = table_.text_size;
+    while (!probes.empty()) {
+        Probe* again = probes.data();
+        for (size_t i = 0; i < probes.size(); ++i) {
+            prefetch(slots + probes[std::min(i + kAhead, probes.size() - 1)].slot);
+            const auto [value, slot] = probes[i];
+            const Slot known = slots[slot];
+            const uint64_t its_size = value.count_and_size & kSizeMask, is_free = all_if(!known.count_and_size);
+            const uint64_t is_same =
+                all_if(!((known.word ^ value.word) | ((known.count_and_size & kSizeMask) ^ its_size)));
+            const uint64_t added = (value.count_and_size & is_free) | ((value.count_and_size ^ its_size) & is_same);
+            slots[slot] = {known.word | (value.word & is_free), known.count_and_size + added};
+            size -= is_free, text_size += its_size & is_free;
+            *again = {value, (slot + 1) & last_slot};
+            again += !(is_free | is_same);
+        }
+        probes = {probes.data(), again};
+    }
+    table_.size = size, table_.text_size = text_size;
+}
+
+void ColumnTally::add_long(const Counted& value, size_t slot, const uint8_t* its_long_text) {
     auto& [slots, starts, long_text, size, text_size] = table_;
     const uint64_t count = uint64_t(value.count) << kSizeBits;
     for (; slots[slot].count_and_size; slot = (slot + 1) & (slots.size() - 1)) {
         Slot& known = slots[slot];
-        if (known.word == value.word && (known.count_and_size & low_bits(kSizeBits)) == value.size &&
-            (value.size <= 8 || !std::memcmp(&long_text[starts[slot]], its_long_text + value.start, value.size))) {
+        if (known.word == value.word && (known.count_and_size & kSizeMask) == value.size &&
+            !std::memcmp(&long_text[starts[slot]], its_long_text + value.start, value.size)) {
             known.count_and_size += count;
             return;
         }
     }
-    if (value.size > low_bits(kSizeBits)) return void(given_up_ = true);
+    if (value.size > kSizeMask) return void(given_up_ = true);
     slots[slot] = {value.word, count | value.size};
     ++size, text_size += value.size;
-    if (value.size <= 8) return;
     starts.resize(slots.size());
     starts[slot] = uint32_t(long_text.size());
     long_text.insert(long_text.end(), its_long_text + value.start, its_long_text + value.start + value.size);
 }
 
 void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, size_t most_values, size_t most_bytes) {
-    constexpr size_t kAhead = 32;
+    constexpr size_t kBatch = 1024;
     const std::lock_guard lock(mutex_);
     if (given_up()) return;
     reserve(table_.size + more.size());
     vectorized([&] {
-        size_t firsts[kAhead];
-        for (size_t i = 0; i < more.size() + kAhead; ++i) {
-            if (i >= kAhead) add_one(more[i - kAhead], firsts[i % kAhead], long_text);
-            if (i >= more.size()) continue;
-            firsts[i % kAhead] = first_slot(more[i].word, table_.slots.size());
-            prefetch(&table_.slots[firsts[i % kAhead]]);
+        for (size_t first = 0; first < more.size(); first += kBatch) {
+            Probe probes[kBatch], *shorts = probes, *longs = std::end(probes);
+            for (size_t i = first; i < std::min(first + kBatch, more.size()); ++i) {
+                const size_t slot = first_slot(more[i].word, table_.slots.size());
+                if (i < first + kAhead || more[i].size > 8) prefetch(&table_.slots[slot]);
+                if (more[i].size <= 8) {
+                    *shorts++ = {{more[i].word, uint64_t(more[i].count) << kSizeBits | more[i].size}, slot};
+                } else {
+                    *--longs = {{i, 0}, slot};
+                }
+            }
+            add_short({probes, shorts});
+            for (; longs < std::end(probes); ++longs) add_long(more[longs->value.word], longs->slot, long_text);
         }
     });
     if (given_up() || table_.size > most_values || table_.text_size > most_bytes) given_up_ = true, table_ = {};
@@ -158,14 +240,11 @@ void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, s
 ValueList ColumnTally::take() {
     const std::lock_guard lock(mutex_);
     auto [slots, starts, long_text, size, text_size] = std::exchange(table_, {});
-    ValueList list{std::vector<Counted>(size + 1), std::move(long_text), text_size};
-    for (size_t slot = 0, next = 0; slot < slots.size(); ++slot) {
-        const auto [word, both] = slots[slot];
-        const uint32_t start = starts.empty() ? 0 : starts[slot];
-        list.values[next] = {word, uint32_t(both & low_bits(kSizeBits)), start, int64_t(both >> kSizeBits)};
-        next += both != 0;
+    ValueList list{std::vector<Counted>(move_to_front(slots, starts)), std::move(long_text), text_size};
+    for (size_t i = 0; i < size; ++i) {
+        const auto [word, both] = slots[i];
+        list.values[i] = {word, uint32_t(both & kSizeMask), starts.empty() ? 0 : starts[i], int64_t(both >> kSizeBits)};
     }
-    list.values.pop_back();
     return list;
 }
 

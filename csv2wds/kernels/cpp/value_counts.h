@@ -20,23 +20,25 @@ struct Counted {
     }
 };
 
-// The values of one block, in the order in which they first came.
+// The values of one block, in the order in which they first came. Longer text stays in the block's `Values`.
 class ValueTable {
   public:
-    std::span<const Counted> values() const { return {values_.get(), size_}; }
-    const uint8_t* long_text() const { return long_text_.data(); }
-    size_t text_size() const { return text_size_; }
+    std::span<const Counted> values() const { return {values_.data() + 1, size_}; }
+    const uint8_t* long_text() const { return long_text_; }
+    size_t text_size() const;
 
-    // Starts anew with a block's text, and gives each value's position. Stops once there are more than `most` values.
+    // Starts anew with a block's text, and gives each value's position. May stop once there are over `most` values.
     void index(const Values& text, size_t most, uint32_t* positions);
 
   private:
-    uint32_t add_one(const Counted& value, const uint8_t* its_long_text);
+    void reserve(size_t count);
+    uint32_t add_one(const Counted& value, size_t slot);
+    void add(std::span<const uint64_t> pieces, uint32_t* positions);
 
-    std::vector<uint32_t> slots_;  // a position plus one, or 0
-    std::unique_ptr<Counted[]> values_;
-    std::vector<uint8_t> long_text_;
-    size_t size_ = 0, room_ = 0, text_size_ = 0;
+    std::vector<uint32_t> slots_;  // a place in `values_`, or 0
+    Scratch<Counted> values_;      // from place 1 on
+    const uint8_t* long_text_ = nullptr;
+    size_t size_ = 0;
 };
 
 // Distinct values in no order, with the bytes of those that are longer than a word.
@@ -61,6 +63,7 @@ class ColumnTally {
         uint64_t count_and_size;  // 0 in a free slot
     };
     static constexpr unsigned kSizeBits = 24;
+    static constexpr uint64_t kSizeMask = low_bits(kSizeBits);
 
     struct Table {
         std::vector<Slot> slots;
@@ -69,8 +72,15 @@ class ColumnTally {
         size_t size = 0, text_size = 0;
     };
 
+    // A value, and the next slot to try for it.
+    struct Probe {
+        Slot value;
+        size_t slot;
+    };
+
     void reserve(size_t count);
-    void add_one(const Counted& value, size_t slot, const uint8_t* its_long_text);
+    void add_short(std::span<Probe> probes);
+    void add_long(const Counted& value, size_t slot, const uint8_t* its_long_text);
 
     std::mutex mutex_;
     std::atomic<bool> given_up_ = false;

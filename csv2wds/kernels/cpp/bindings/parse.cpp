@@ -138,6 +138,11 @@ void bind_parse(nb::module_& module) {
         const ReleaseIfLarge release(bytes.size());
         return csv::is_ascii(bytes);
     });
+    module.def("has_byte", [](const nb::bytes& data, uint8_t byte) {
+        const std::string_view bytes = view_of(data);
+        const ReleaseIfLarge release(bytes.size());
+        return bytes.find(char(byte)) != bytes.npos;
+    });
     module.def("count_lines", [](const nb::bytes& data) {
         const std::string_view bytes = view_of(data);
         const ReleaseIfLarge release(bytes.size());
