@@ -4,13 +4,15 @@ The compiled `BlockWriter`, `ListReader` and `TextReader` go from a block's byte
 path takes two steps: `read_parquet`, and then samples.py or lists.py.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import starmap
 from math import inf, nan
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from csv2wds import arrays, kernels
 from csv2wds.arrays import Empty, Ints
@@ -78,29 +80,39 @@ class ListReader:
         return Ragged(vectors.reshape(-1), np.arange(rows + 1) * length)
 
 
+class Texts(NamedTuple):
+    """Rows of text or bytes that stay where they were decoded, for the kernels' `TextColumn`."""
+
+    data: memoryview | NDArray[np.uint8]
+    extents: Ints  # of each row: `start << 32 | size`, or -1 if it is missing
+
+    @classmethod
+    def of(cls, column: pa.Array) -> "Texts":
+        """The column may be a dictionary."""
+        if pa.types.is_dictionary(column.type):
+            data, extents = cls.of(column.dictionary)
+            indices = np.where(arrays.present(column), arrays.numbers(column.indices), -1)
+            return cls(data, np.append(extents, -1)[indices])
+        offsets = arrays.text_offsets(column).astype(np.int64)
+        extents = offsets[:-1] << 32 | np.diff(offsets)
+        return cls(arrays.text_data(column), np.where(arrays.present(column), extents, -1))
+
+
 class TextReader:
-    """The compiled path for columns of text or bytes that only `value_taker` will read."""
+    """The compiled path for columns of text or bytes that only become Python's objects."""
 
     def __init__(self, names: Sequence[str], stored: pa.Schema, fitted: pa.Schema) -> None:
-        self._fields = list(map(fitted.field, names))
-        compiles = kernels.COMPILED and all(stored.field(each.name).type == each.type for each in self._fields)
-        self._numbers = list(map(stored.get_field_index, names)) if compiles else []
+        compiles = kernels.COMPILED and all(stored.field(name).type == fitted.field(name).type for name in names)
+        self._names, self._numbers = names, list(map(stored.get_field_index, names)) if compiles else []
 
-    def read(self, data: bytes | memoryview, rows: int, decoded_bytes: int, empty: Empty) -> pa.RecordBatch | None:
-        """Return each column as a dictionary whose values are its decompressed pages, or None if it declines."""
+    def read(self, data: bytes | memoryview, rows: int, decoded_bytes: int, empty: Empty) -> dict[str, Texts] | None:
+        """Return each column, in its decompressed pages, or None if it declines the block."""
         if not self._numbers:
             return None
         found = kernels.native.read_texts(
             data, self._numbers, rows, decoded_bytes, lambda size: empty((size,), "uint8")
         )
-        if found is None:
-            return None
-        columns = []
-        for field, (pages, edges, indices) in zip(self._fields, found, strict=True):
-            values = pa.Array.from_buffers(field.type, len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(pages)])
-            of_rows = arrays.only(arrays.from_numpy(indices), indices > 0)
-            columns.append(pa.DictionaryArray.from_arrays(of_rows, values, safe=False))
-        return pa.RecordBatch.from_arrays(columns, [field.name for field in self._fields])
+        return None if found is None else dict(zip(self._names, starmap(Texts, found), strict=True))
 
 
 def padded_width(width: int, dtype: str) -> int:
@@ -111,21 +123,6 @@ def padded_width(width: int, dtype: str) -> int:
     size = np.dtype(dtype).itemsize
     padded = width + -width % (arrays.CACHE_LINE // size)
     return padded if kernels.COMPILED and size >= 4 and padded <= 1.25 * width else width
-
-
-def value_taker(pieces: Sequence[pa.Array]) -> Callable[[Ints], list[Any]]:
-    """Return the kernel that takes rows of a column of text or bytes as Python's objects. Nothing is copied until then.
-
-    A piece may be a dictionary.
-    """
-    given = []
-    for piece in pieces:
-        is_coded = pa.types.is_dictionary(piece.type)
-        values, indices = (piece.dictionary, arrays.numbers(piece.indices)) if is_coded else (piece, None)
-        present = arrays.present(piece) if piece.null_count else None
-        given.append((arrays.text_offsets(values), arrays.text_data(values), present, indices))
-    kernel = kernels.native.Pieces(given, 1)
-    return kernel.strings if values.type == pa.string() else kernel.byte_strings
 
 
 def read_parquet(data: bytes | memoryview, columns: list[int], as_dictionaries: list[int]) -> pa.RecordBatch:

@@ -56,10 +56,7 @@ class ListPieces:
     def __init__(self, pieces: Sequence[Ragged], spec: ListSpec) -> None:
         self._spec, self._dtype = spec, np.dtype(spec.items.dtype)
         if kernels.COMPILED:
-            given = [
-                (each.offsets.astype(np.int32, copy=False), each.values.view(np.uint8).data, None, None)
-                for each in pieces
-            ]
+            given = [(each.offsets.astype(np.int32, copy=False), each.values.view(np.uint8).data) for each in pieces]
             self._compiled = kernels.native.Pieces(given, self._dtype.itemsize)
         else:
             self._pieces, self._starts = pieces, edges_of(np.array([len(each.offsets) - 1 for each in pieces]))

@@ -59,19 +59,20 @@ def join_members(blank: bytes, names: Sequence[str], contents: Sequence[bytes | 
 def find_members(block: memoryview, /) -> tuple[list[bytes], dict[str, NDArray[np.int32]]] | None:
     """The fields of `shards.samples.BlockMembers`, or None if it declines the block."""
 
-class Pieces:
-    """Arrays of text or lists, one after the other. Each is its offsets, its bytes, which rows are present,
-    and the index of each row's value if it is a dictionary.
-    """
+class TextColumn:
+    """Text or bytes, of which each place points to a value that stays where it is. At first all are missing."""
 
-    def __init__(
-        self,
-        pieces: Sequence[tuple[NDArray[np.int32], memoryview, NDArray[np.bool_] | None, NDArray[np.int32] | None]],
-        item_size: int,
-        /,
-    ) -> None: ...
-    def strings(self, rows: NDArray[np.int64], /) -> list[str | None]: ...
-    def byte_strings(self, rows: NDArray[np.int64], /) -> list[bytes | None]: ...
+    def __init__(self, size: int, is_text: bool, /) -> None: ...
+    def put(
+        self, data: memoryview | NDArray[np.uint8], extents: NDArray[np.int64], places: NDArray[np.int64], /
+    ) -> None:
+        """The first two are those of `decode.Texts`. A value whose place is negative is left out."""
+    def take(self, places: NDArray[np.int64], /) -> list[str | bytes | None]: ...
+
+class Pieces:
+    """Arrays of lists, one after the other. Each is its offsets, and the bytes of its items."""
+
+    def __init__(self, pieces: Sequence[tuple[NDArray[np.int32], memoryview]], item_size: int, /) -> None: ...
     def lists(
         self, rows: NDArray[np.int64], length: int, keep_last: bool, /
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -113,8 +114,8 @@ def read_texts(
     most_bytes: int,
     allocate: Callable[[int], NDArray[np.uint8]],
     /,
-) -> list[tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]] | None:
-    """Return each column's pages, the edges of the values in them, and each row's value, or 0 if it has none."""
+) -> list[tuple[NDArray[np.uint8], NDArray[np.int64]]] | None:
+    """Return each column's pages, and the extent of each row's value in them."""
 
 def permute(generator: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
     """`generator` is the state and the increment of a PCG64, in two words each, low first."""

@@ -101,13 +101,15 @@ class SampleDecoder:
         if lists:
             own = lists if is_whole else {at: take_lists(each, np.arange(count)[chosen]) for at, each in lists.items()}
             buffer.write_lists(own, first, first + size, places[chosen])
-        if self._columns_left:
-            columns = self._text_kernel.read(data, count, self._index.decoded.item(block), buffer.empty)
-            samples = Samples(columns or reader.decode(block, data, self._columns_left), self._metadata_of(block))
+        texts = self._text_kernel.read(data, count, self._index.decoded.item(block), buffer.empty)
+        if self._columns_left and not texts:
+            samples = Samples(reader.decode(block, data, self._columns_left), self._metadata_of(block))
             buffer.write(samples if is_whole else samples.take(chosen), first, destinations, self._kernel.taken, lists)
-        else:
-            metadata = self._metadata_of(block).items()
-            buffer.write_metadata({name: values[chosen] for name, values in metadata}, places[chosen])
+            return
+        if texts and buffer.text:
+            buffer.text.write(texts, places)
+        metadata = self._metadata_of(block).items()
+        buffer.write_metadata({name: values[chosen] for name, values in metadata}, places[chosen])
 
     def _metadata_of(self, block: int) -> dict[str, Array]:
         metadata = {}

@@ -16,7 +16,7 @@ from csv2wds.dataset.views import Rows
 from csv2wds.features.batch_builder import BatchBuilder
 from csv2wds.features.sample_arrays import SampleArrays
 from csv2wds.features.span_builder import Gather, SpanBuilder
-from csv2wds.kernels.decode import value_taker
+from csv2wds.kernels.decode import Texts
 from csv2wds.kernels.lists import ListPieces
 from csv2wds.kernels.samples import Array
 from csv2wds.loader.fetch import Fetch, Prefetcher
@@ -67,12 +67,21 @@ class ShuffledTable:
 class ShuffledText:
     """The compiled form of `ShuffledTable`, for columns that a batch holds as lists of strings or of bytes."""
 
-    def __init__(self, parts: Sequence[pa.RecordBatch], order: Ints, columns: Sequence[str]) -> None:
-        self._order = order
-        self._columns = [value_taker([part.column(name) for part in parts]) for name in columns]
+    def __init__(self, size: int, names: Sequence[str], schema: pa.Schema) -> None:
+        self.names = names
+        self._columns = [kernels.native.TextColumn(size, schema.field(name).type == pa.string()) for name in names]
+
+    def write(self, texts: Mapping[str, Texts], places: slice | Ints) -> None:
+        """Put row `i` of each column at `places[i]`, unless that is negative. Several threads may write at once."""
+        for name, column in zip(self.names, self._columns, strict=True):
+            column.put(*texts[name], _as_array(places))
 
     def take(self, chosen: slice | Ints, dense: list[Array]) -> SampleArrays:
-        return SampleArrays(dense, None, [take(self._order[chosen]) for take in self._columns])
+        return SampleArrays(dense, None, [column.take(_as_array(chosen)) for column in self._columns])
+
+
+def _as_array(places: slice | Ints) -> Ints:
+    return np.arange(places.start, places.stop) if isinstance(places, slice) else places
 
 
 class ShuffledLists:
@@ -111,10 +120,12 @@ class ShuffleBuffer:
     def __init__(self, builder: BatchBuilder, size: int, empty: Empty = np.empty, *, padded: bool = False) -> None:
         self._builder, self.empty = builder, empty
         self.dense = builder.allocate(size, empty, padded=padded)
-        # What is not dense stays in the order of the input, by the number of its first sample.
+        in_place = kernels.COMPILED and builder.text_lists
+        self.text = ShuffledText(size, builder.text_lists, builder.schema) if in_place else None
+        # All else stays in the order of the input, by the number of its first sample.
         self._tables: dict[int, pa.RecordBatch] = {}
         self._lists: list[dict[int, Ragged]] = [{} for _ in builder.list_specs]
-        self._order = empty((size if builder.has_table or builder.list_specs else 0,), "int64")
+        self._order = empty((size if (builder.has_table and not in_place) or builder.list_specs else 0,), "int64")
 
     def write(
         self,
@@ -132,9 +143,11 @@ class ShuffleBuffer:
         places = slice(first, stop) if destinations is None else destinations[first:stop]
         table, lists = self._builder.write(samples.columns, self.dense, places, written, lists_read)
         self.write_metadata(samples.metadata, places)
-        if table is not None:
+        if table is not None and self.text:
+            self.text.write({name: Texts.of(table.column(name)) for name in self.text.names}, places)
+        elif table is not None:
             self._tables[first] = table
-        if table is not None or lists:
+        if len(self._order):
             self.write_lists(lists, first, stop, places)
 
     def write_lists(self, lists: Mapping[int, Ragged], first: int, stop: int, places: slice | Ints) -> None:
@@ -149,11 +162,7 @@ class ShuffleBuffer:
     def finish(self, ranges: Sequence[tuple[int, int]], spans: Ints | None = None) -> list[BufferSlice]:
         """Return these ranges of the buffer, once all rows are written. `spans` has the places of windows or groups."""
         parts = [self._tables.pop(first) for first in sorted(self._tables)]
-        table: ShuffledTable | ShuffledText | None = None
-        if parts and kernels.COMPILED and self._builder.text_lists:
-            table = ShuffledText(parts, self._order, self._builder.text_lists)
-        elif parts:
-            table = ShuffledTable(parts, self._order)
+        table = ShuffledTable(parts, self._order) if parts else self.text
         pieces = [
             ListPieces([by_first.pop(first) for first in sorted(by_first)], spec)
             for by_first, spec in zip(self._lists, self._builder.list_specs, strict=True)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from csv2wds import hashing, kernels
-from csv2wds.kernels.decode import BlockWriter, TextReader, padded_width, read_parquet, value_taker
+from csv2wds.kernels.decode import BlockWriter, TextReader, Texts, padded_width, read_parquet
 from csv2wds.kernels.samples import CodeSpec, NumberSpec, Vocabulary, write_samples
 from csv2wds.loader.memory import MemoryPool
 from csv2wds.types import column_type
@@ -191,32 +191,63 @@ def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     pieces = [
         pa.array(rng.choice(words[seed % 2 :], size + 3), pa.string())[3:] for size in rng.integers(0, 9, 1 + 7 * seed)
     ]
-    whole = pa.concat_arrays([*pieces, pa.array([""])])
+    pieces.append(pa.array([""]))
+    whole, first = pa.concat_arrays(pieces), 0
+    places = rng.permutation(len(whole))
+    column = kernels.native.TextColumn(len(whole), True)
+    for number, piece in enumerate(pieces):
+        column.put(*Texts.of(piece.dictionary_encode() if number % 2 else piece), places[first : first + len(piece)])
+        first += len(piece)
     rows = rng.integers(0, len(whole), 500)
-    assert value_taker([*pieces, pa.array([""])])(rows) == whole.take(rows).to_pylist()
+    assert column.take(places[rows]) == whole.take(rows).to_pylist()
+
+
+def test_a_column_keeps_its_text_alive_and_leaves_out_rows_that_have_no_place():
+    column = kernels.native.TextColumn(3, False)
+    column.put(*Texts.of(pa.array([b"a" * 300_000, b"b", b""])), np.array([2, -1, 0]))
+    pa.array([b"x" * 300_000])  # This would take over the memory.
+    assert column.take(np.arange(3)) == [b"", None, b"a" * 300_000]
 
 
 @pytest.mark.parametrize(
-    ("offsets", "row"), [([0, 5], 0), ([-1, 1], 0), ([2, 1], 0), ([0, 1], 1), ([0, 1], -1), ([0, 3], 0)]
+    ("start", "size", "put", "taken", "message"),
+    [
+        (0, 4, 0, 0, "leaves its data"),
+        (3, 1, 0, 0, "leaves its data"),
+        (1, 2**32 - 1, 0, 0, "leaves its data"),
+        (0, 1, 1, 0, "beyond the column"),
+        (0, 1, 0, 1, "beyond the column"),
+        (0, 1, 0, -1, "beyond the column"),
+        (0, 3, 0, 0, "can't decode"),
+    ],
 )
-def test_text_that_lies_outside_its_piece_or_is_not_utf8_is_refused(offsets, row):
-    pieces = kernels.native.Pieces([(np.array(offsets, np.int32), memoryview(b"ab\xff"), None, None)], 1)
-    with pytest.raises(ValueError, match=r"leave the text|beyond the pieces|can't decode"):
-        pieces.strings(np.array([row]))
+def test_text_that_lies_outside_its_data_or_is_not_utf8_is_refused(start, size, put, taken, message):
+    def put_and_take():
+        column = kernels.native.TextColumn(1, True)
+        column.put(memoryview(b"ab\xff"), np.array([start << 32 | size]), np.array([put]))
+        column.take(np.array([taken]))
+
+    with pytest.raises(ValueError, match=message):
+        put_and_take()
 
 
-@pytest.mark.parametrize("index", [-1, 1])
-def test_an_index_outside_its_dictionary_is_refused(index):
-    piece = np.array([0, 1], np.int32), memoryview(b"ab"), None, np.array([index], np.int32)
-    with pytest.raises(ValueError, match="leaves the dictionary"):
-        kernels.native.Pieces([piece], 1).strings(np.array([0]))
+@pytest.mark.parametrize(("offsets", "row"), [([0, 5], 0), ([-1, 1], 0), ([2, 1], 0), ([0, 1], 1), ([0, 1], -1)])
+def test_a_list_that_lies_outside_its_piece_is_refused(offsets, row):
+    pieces = kernels.native.Pieces([(np.array(offsets, np.int32), memoryview(b"abc"))], 1)
+    with pytest.raises(ValueError, match=r"leave the items|beyond the pieces"):
+        pieces.lists(np.array([row]), 0, False)
 
 
 def texts_of(data, table, decoded_bytes=1 << 20):
     reader = TextReader(table.column_names, table.schema, table.schema)
     if (found := reader.read(data, len(table), decoded_bytes, np.empty)) is None:
         return None
-    return [value_taker([column])(np.arange(len(table))) for column in found.columns]
+    rows, lists = np.arange(len(table)), []
+    for field in table.schema:
+        column = kernels.native.TextColumn(len(table), field.type == pa.string())
+        column.put(*found[field.name], rows)
+        lists.append(column.take(rows))
+    return lists
 
 
 @pytest.mark.parametrize("style", STYLES)

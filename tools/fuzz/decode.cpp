@@ -39,11 +39,9 @@ void write(Bytes block, const std::vector<int64_t>& destinations, Dtype dtype, c
 // Every row must lie within the pages.
 void read_as_text(ColumnChunk chunk, size_t rows) {
     std::vector<uint8_t> pages(text_room(chunk, 1 << 20));
-    const Text text = read_text(chunk, rows, pages);
-    for (const size_t index : std::span(text.indices.get(), rows)) {
-        if (index && (index + 1 >= text.edge_count || text.edges[index] > text.edges[index + 1] ||
-                      size_t(text.edges[index + 1]) > pages.size()))
-            __builtin_trap();
+    const auto extents = read_text(chunk, rows, pages);
+    for (const int64_t extent : std::span(extents.get(), rows)) {
+        if (extent != -1 && size_t(extent >> 32) + uint32_t(extent) > pages.size()) __builtin_trap();
     }
 }
 

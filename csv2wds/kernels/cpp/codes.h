@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <new>
 
 #include "cpu.h"
@@ -36,12 +37,16 @@ struct Word {
     }
 };
 
-// The same as hashing.hash_values.
-inline uint64_t hash(Word word, uint64_t seed) {
-    uint64_t key = scramble(scramble(word.size * kGolden + seed) ^ word.eight(0));
+constexpr uint64_t key_of_size(size_t size, uint64_t seed) { return scramble(size * kGolden + seed); }
+
+inline uint64_t hash_from(uint64_t key, Word word) {
+    key = scramble(key ^ word.eight(0));
     for (size_t start = 8; start < word.size; start += 8) key = scramble(key ^ word.eight(start));
     return key;
 }
+
+// The same as hashing.hash_values.
+inline uint64_t hash(Word word, uint64_t seed) { return hash_from(key_of_size(word.size, seed), word); }
 
 class Buckets {
   public:
@@ -49,7 +54,7 @@ class Buckets {
 
     // Empty text gets 0, like a missing value, since CSV cannot tell them apart.
     int64_t code(Word word) const {
-        const uint64_t key = hash(word, 0);
+        const uint64_t key = word.size < kKeys.size() ? hash_from(kKeys[word.size], word) : hash(word, 0);
         // Dividing is slow. This quotient is right, or one too small.
         const uint64_t rest = key - static_cast<uint64_t>(static_cast<__uint128_t>(key) * inverse_ >> 64) * count_;
         return key == scramble(scramble(0)) ? 0 : static_cast<int64_t>(std::min(rest, rest - count_) + 1);
@@ -58,10 +63,19 @@ class Buckets {
     // `word_at` is called once for each index, in order.
     template <class WordAt>
     void write_codes(size_t count, WordAt word_at, int64_t* __restrict out) const {
-        for (size_t index = 0; index < count; ++index) out[index] = code(word_at(index));
+        vectorized([=, self = *this] {
+            WordAt next = word_at;
+            for (size_t index = 0; index < count; ++index) out[index] = self.code(next(index));
+        });
     }
 
   private:
+    static constexpr auto kKeys = [] {  // by size
+        std::array<uint64_t, 64> keys{};
+        for (size_t size = 0; size < keys.size(); ++size) keys[size] = key_of_size(size, 0);
+        return keys;
+    }();
+
     uint64_t count_, inverse_;
 };
 

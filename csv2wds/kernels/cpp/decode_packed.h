@@ -76,17 +76,22 @@ void spread(Bytes levels, size_t count, const T* present, T missing, T* out) {
             present += level * length;
         },
         [&](const uint8_t* bits, size_t length) {
-            // A branch for each row would be mispredicted, so copy a value to every row and then mend the missing ones.
+            // A branch for each row would be mispredicted, and compilers make one of any choice that is not arithmetic.
+            const T* from = present;
+            T* const to = out;
+            uint64_t of_missing = 0;
+            std::memcpy(&of_missing, &missing, sizeof(T));
             for (size_t done = 0; done < length; done += 8) {
-                const unsigned byte = bits[done / 8];
-                T spare;
+                const unsigned byte = bits[done / 8] & ((1u << std::min<size_t>(8, length - done)) - 1);
                 for (unsigned bit = 0; bit < 8; ++bit) {
-                    const bool is_present = byte >> bit & 1;
-                    out[done + bit] = missing;
-                    *(is_present ? out + done + bit : &spare) = *present;
-                    present += is_present && done + bit < length;
+                    uint64_t value = 0;
+                    std::memcpy(&value, from, sizeof(T));
+                    value = of_missing ^ ((value ^ of_missing) & -uint64_t{byte >> bit & 1});
+                    std::memcpy(static_cast<void*>(to + done + bit), &value, sizeof(T));
+                    from += byte >> bit & 1;
                 }
             }
+            present = from;
             out += length;
         });
 }

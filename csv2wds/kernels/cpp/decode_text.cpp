@@ -17,51 +17,48 @@ size_t text_room(ColumnChunk chunk, size_t most_bytes) {
     return room;
 }
 
-Text read_text(ColumnChunk chunk, size_t rows, std::span<uint8_t> memory) {
-    require(rows < INT32_MAX / 8);
-    // A dictionary has at most a value for each row, and so have the pages that do without it.
-    Text text{std::unique_ptr<int32_t[]>(new int32_t[4 * rows + 1]),
-              std::unique_ptr<int32_t[]>(new int32_t[rows + kPadding]), 1};
-    text.edges[0] = 0;
-    size_t used = 0, dictionary_size = 0;
+std::unique_ptr<int64_t[]> read_text(ColumnChunk chunk, size_t rows, std::span<uint8_t> memory) {
+    std::unique_ptr<int64_t[]> extents(new int64_t[rows + kPadding]);
+    size_t used = 0;
     const Reserve reserve = [&](size_t size) {
         require(used + size + 2 * kPadding <= memory.size());
         return memory.data() + (used += size) - size;
     };
-    Scratch scratch;
+    Scratch of_page, unpacked;
+    std::vector<int64_t> dictionary;
     for (size_t done = 0; done < rows;) {
         const size_t used_before = used;
         Page page = read_page(chunk, reserve);
-        require(page.count <= rows - done && (!page.is_dictionary || (!done && text.edge_count == 1)));
-        uint32_t* const present = scratch.reserve<uint32_t>(page.present);
+        require(page.count <= rows - done && (!page.is_dictionary || (!done && dictionary.empty())));
+        const bool in_place = !page.is_dictionary && page.present == page.count;
+        int64_t* const present = in_place ? &extents[done] : of_page.reserve<int64_t>(page.present);
         if (page.encoding == Encoding::kPlain) {
             if (const size_t size = page.values.size(); used == used_before) {  // It was not compressed.
                 const uint8_t* const end = std::copy_n(page.values.at, size, reserve(size));
                 page.values = {end - size, end};
             }
-            for (size_t index = 0; index < page.present; ++index) {
+            for (int64_t& extent : std::span(present, page.present)) {
                 const Bytes value = page.values.take_prefixed();
-                present[index] = uint32_t(text.edge_count);
-                text.edges[text.edge_count++] = int32_t(value.at - memory.data());
-                text.edges[text.edge_count++] = int32_t(value.end - memory.data());
+                extent = (value.at - memory.data()) << 32 | int64_t(value.size());
             }
         } else if (page.present) {
             require(page.encoding == Encoding::kDictionary && !page.is_dictionary);
+            uint32_t* const indices = unpacked.reserve<uint32_t>(page.present);
             const unsigned width = page.values.byte();
-            unpack_runs(page.values, width, page.present, present);
-            for (uint32_t& index : std::span(present, page.present))
-                require(index < dictionary_size), index = 2 * index + 1;
+            unpack_runs(page.values, width, page.present, indices);
+            for (size_t i = 0; i < page.present; ++i) {
+                require(indices[i] < dictionary.size());
+                present[i] = dictionary[indices[i]];
+            }
         }
         if (page.is_dictionary) {
-            dictionary_size = page.count;
+            dictionary.assign(present, present + page.present);
             continue;
         }
-        uint32_t* const out = reinterpret_cast<uint32_t*>(text.indices.get()) + done;
-        page.present < page.count ? spread(page.levels, page.count, present, 0u, out)
-                                  : void(std::copy_n(present, page.count, out));
+        if (!in_place) spread(page.levels, page.count, present, int64_t{-1}, &extents[done]);
         done += page.count;
     }
-    return text;
+    return extents;
 }
 
 }  // namespace csv2wds::decode

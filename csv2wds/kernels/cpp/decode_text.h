@@ -7,15 +7,10 @@
 
 namespace csv2wds::decode {
 
-// Value `i` lies between `edges[i]` and `edges[i + 1]`. The odd ones are text, and the even ones what lies between.
-struct Text {
-    std::unique_ptr<int32_t[]> edges, indices;  // A missing row has the index 0.
-    size_t edge_count;
-};
-
 // Returns how much memory `read_text` needs. It declines pages that take much more than `most_bytes`.
 size_t text_room(ColumnChunk chunk, size_t most_bytes);
 
-Text read_text(ColumnChunk chunk, size_t rows, std::span<uint8_t> memory);
+// Returns where each row's value lies in `memory`, as `start << 32 | size`, or -1 if it is missing.
+std::unique_ptr<int64_t[]> read_text(ColumnChunk chunk, size_t rows, std::span<uint8_t> memory);
 
 }  // namespace csv2wds::decode

@@ -124,12 +124,11 @@ nb::object read_texts(Vector<const uint8_t> block, const std::vector<size_t>& co
         const nb::object pages = allocate(room);
         const auto memory = nb::cast<Vector<uint8_t>>(pages, false);
         check(memory.size() == room, "allocate must return as many bytes as it is asked for");
-        Text text = [&] {
+        auto extents = [&] {
             const nb::gil_scoped_release released;
             return read_text(chunks[number], rows, {memory.data(), room});
         }();
-        found.append(nb::make_tuple(pages, to_numpy(std::move(text.edges), text.edge_count),
-                                    to_numpy(std::move(text.indices), rows)));
+        found.append(nb::make_tuple(pages, to_numpy(std::move(extents), rows)));
     }
     return found;
 } catch (const Declined&) {

@@ -8,6 +8,7 @@ namespace csv2wds {
 void bind_decode(nanobind::module_& module);
 void bind_encode(nanobind::module_& module);
 void bind_gather(nanobind::module_& module);
+void bind_texts(nanobind::module_& module);
 void bind_lists(nanobind::module_& module);
 void bind_parse(nanobind::module_& module);
 void bind_tar(nanobind::module_& module);
@@ -20,6 +21,7 @@ NB_MODULE(native, module) {
     csv2wds::bind_decode(module);
     csv2wds::bind_encode(module);
     csv2wds::bind_gather(module);
+    csv2wds::bind_texts(module);
     csv2wds::bind_lists(module);
     csv2wds::bind_parse(module);
     csv2wds::bind_tar(module);
