@@ -206,7 +206,7 @@ def split_rows(lines: LineReader, template: Chunk, size: int) -> Iterator[Chunk]
             raise row_too_long(name, line + count_lines(data))
         whole, wanted, start = with_final_newline(data) if last else data, size, 0
         while start < len(whole):
-            end = grammar.end_of_valid_rows(whole, start)
+            end, line_count, is_ascii = grammar.valid_rows(whole, start)
             stop = (
                 _trailing_blank_lines(whole, start, table.dialect) if blanks_are_values and end == len(whole) else end
             )
@@ -217,8 +217,8 @@ def split_rows(lines: LineReader, template: Chunk, size: int) -> Iterator[Chunk]
             if stop > start:
                 rows = join_bytes([memoryview(whole)[start:stop]])
                 _check_row_lengths(rows, table.dialect, name, line)
-                count = count_lines(rows)
-                yield replace(template, table=table, data=rows, first_line=line, line_count=count)
+                count = line_count if stop == end else count_lines(rows)
+                yield replace(template, table=table, data=rows, first_line=line, line_count=count, is_ascii=is_ascii)
                 line += count
             if end == len(whole):
                 blanks += count_lines(whole[stop:])

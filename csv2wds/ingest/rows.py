@@ -36,6 +36,7 @@ class Chunk:
     data: bytes | pa.RecordBatch = b""
     first_line: int = 1
     line_count: int = 0
+    is_ascii: bool = False  # for certain
     badly_quoted: bool = False  # the chunk is one row whose quotes are out of place
     empty_rows: int = 0  # the blank lines that end a file of one column
     bytes_read: int = 0  # of the source as it is stored

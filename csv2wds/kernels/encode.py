@@ -31,21 +31,22 @@ class RowSizes:
         types = column_types(schema)
         self._fixed = sum(each.fixed_bytes for each in types)
         self._variable = [(index, each) for index, each in enumerate(types) if each.has_variable_size]
-        self._compiled = bool(self._variable) and can_compile(schema)
+        self._compiled = can_compile(schema)
 
-    def running_total(self, table: pa.Table) -> Ints:
-        """Return the bytes of the rows before each row, and last those of all rows."""
-        totals = np.arange(0, self._fixed * len(table) + 1, self._fixed, dtype=np.int64)
+    def running_total(self, table: pa.Table) -> "range | Ints | kernels.native.RowTotals":
+        """Return the bytes of the rows before each row, and last those of all rows. Few of them are ever asked for."""
+        if not self._variable:
+            return range(0, self._fixed * len(table) + 1, self._fixed)
         if self._compiled:
-            kernels.native.add_text_sizes(table, totals)
-            return totals
+            return kernels.native.RowTotals(table, self._fixed)
+        totals = np.arange(0, self._fixed * len(table) + 1, self._fixed, dtype=np.int64)
         for index, kind in self._variable:
             sizes = [np.diff(kind.variable_bytes(chunk)) for chunk in table.column(index).chunks]
             totals += np.concatenate([[0], *sizes]).cumsum()
         return totals
 
     def total(self, table: pa.Table) -> int:
-        return int(self.running_total(table)[-1])
+        return int(self.running_total(table)[len(table)])
 
 
 class ParquetEncoder:

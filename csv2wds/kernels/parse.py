@@ -119,11 +119,6 @@ def is_utf8(data: bytes) -> bool:
     return True
 
 
-def has_byte(data: bytes, byte: bytes) -> bool:
-    """Unlike `in`, this frees the GIL."""
-    return kernels.native.has_byte(data, byte[0]) if kernels.COMPILED and len(data) > 1 << 16 else byte in data
-
-
 def count_lines(data: bytes) -> int:
     """Count the line breaks, each of which is LF, CRLF or CR."""
     if kernels.COMPILED:
@@ -131,9 +126,17 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
-def end_of_valid_rows(data: bytes, start: int, delimiter: str, quote: str) -> int | None:
-    """Return where the whole, well-quoted rows from `start` on end, or None to leave that to the grammar's pattern."""
-    return kernels.native.end_of_valid_rows(data, start, delimiter, quote) if kernels.COMPILED else None
+class ValidRows(NamedTuple):
+    """The whole, well-quoted rows from some offset on."""
+
+    end: int
+    line_count: int
+    surely_ascii: bool
+
+
+def find_valid_rows(data: bytes, start: int, delimiter: str, quote: str) -> ValidRows | None:
+    """Find all of that in one pass, or return None to leave it to the grammar's pattern."""
+    return ValidRows(*kernels.native.find_valid_rows(data, start, delimiter, quote)) if kernels.COMPILED else None
 
 
 def join_bytes(parts: Sequence[memoryview]) -> bytes:

@@ -1,5 +1,6 @@
 """Turning a stream of tables into encoded blocks, whose edges do not depend on how the stream was divided."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -49,12 +50,12 @@ class _Cutter:
         """Yield the blocks that these rows complete, each with its bytes in memory."""
         before, start, rows = self._sizes.running_total(table), 0, len(table)
         while start < rows:
-            fitting = int(before.searchsorted(before.item(start) + self._most_bytes - self._bytes, "right")) - 1
+            fitting = bisect_right(before, before[start] + self._most_bytes - self._bytes, start) - 1
             # An empty block takes one row, however large.
             stop = min(max(fitting, start + (not self._rows)), start + self._row_limit() - self._rows)
             self._held.append(table.slice(start, stop - start))
             self._rows += stop - start
-            self._bytes += before.item(stop) - before.item(start)
+            self._bytes += int(before[stop] - before[start])
             if (start := stop) < rows:
                 yield from self.flush()
 

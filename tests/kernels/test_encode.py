@@ -76,7 +76,7 @@ def results(tables, limits=LIMITS):
             "items": summary.items.tolist(),
             "extremes": summary.extremes.tolist(),
             "moments": [list(map(float.hex, line)) for line in summary.moments.tolist()],
-            "sizes": RowSizes(schema).running_total(table).tobytes(),
+            "sizes": list(RowSizes(schema).running_total(table)),
             "file": (size, bytes(member)),
         }
     for index, total in tally.totals().items():

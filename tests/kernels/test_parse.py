@@ -216,6 +216,10 @@ def test_damaged_rows_end_where_the_grammar_says_and_are_parsed_or_refused_alike
         for start in (rng.randrange(len(data)), 0):
             end = dialect.grammar.end_of_valid_rows(data, start)
             assert end == portable(dialect.grammar.end_of_valid_rows, data, start), data
+            for found in (dialect.grammar.valid_rows(data, start), portable(dialect.grammar.valid_rows, data, start)):
+                assert found[:2] == (end, len(data[start:end].splitlines())), data
+                assert data[start:end].isascii() or not found.surely_ascii
+            assert dialect.grammar.valid_rows(data, start).surely_ascii or not data.isascii()
         request = request_for(
             rng.choices([None, STRING, INT64], k=width), delimiter=dialect.delimiter, quote=dialect.quote
         )

@@ -63,7 +63,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* input, size_t size) {
         requests.push_back(kTypes[input[2 + position % 8] % std::size(kTypes)]);
         requests.back().position = position;
     }
-    const size_t end = end_of_valid_rows(data, dialect);
+    const auto [end, line_count, surely_ascii] = find_valid_rows(data, dialect);
+    require(line_count == count_lines(data.substr(0, end)) && (!surely_ascii || is_ascii(data.substr(0, end))));
     require(end <= data.size() && (end == data.size() || !parse_chunk(data, options, requests)));
     const std::optional<Table> table = parse_chunk(data.substr(0, end), options, requests);
     if (!table) return 0;

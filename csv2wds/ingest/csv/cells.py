@@ -113,7 +113,9 @@ def _join(
     """Return the well-quoted chunks as one piece of UTF-8, and the others by their index."""
     parts, badly_quoted = [], {}
     for index, chunk in enumerate(chunks):
-        data = repair_utf8(chunk.data, chunk.file, chunk.first_line, options.encoding, notices)
+        data = chunk.data
+        if not chunk.is_ascii:
+            data = repair_utf8(data, chunk.file, chunk.first_line, options.encoding, notices)
         if not dialect.quote and options.quote is None:
             notices.add("unquoted", chunk.file, f"{chunk.file}: {_UNQUOTED}")
         if dialect.escape == "\\" and _CONTROL_ESCAPE.search(data):

@@ -13,7 +13,7 @@ from csv2wds.errors import escape, shell_word
 from csv2wds.ingest.csv.text import line_end
 from csv2wds.ingest.filenames import Format
 from csv2wds.ingest.options import WHITESPACE
-from csv2wds.kernels.parse import end_of_valid_rows, has_byte
+from csv2wds.kernels.parse import ValidRows, count_lines, find_valid_rows
 
 COLUMN_LIMIT = 100_000
 ESCAPED_NULL = b"\\N"  # a missing value, as databases write it
@@ -165,19 +165,28 @@ class Grammar:
 
     def is_literal(self, data: bytes) -> bool:
         """Tell whether `data` has no quote and no escape, so that every delimiter and line break in it is one."""
-        return not any(has_byte(data, special) for special in self._specials)
+        return not any(special in data for special in self._specials)
 
     def end_of_valid_rows(self, data: bytes, start: int = 0) -> int:
         """Return the offset at which the whole, valid rows that begin at `start` end."""
         if not start and self.is_literal(data):
             return len(data)
+        found = self._valid_rows_if_plain(data, start)
+        return found.end if found else _match_end(self._rows, data, start)
+
+    def valid_rows(self, data: bytes, start: int) -> ValidRows:
+        """Do as `end_of_valid_rows`, and say more of those rows. `data` must end with a line break."""
+        if found := self._valid_rows_if_plain(data, start):
+            return found
+        end = self.end_of_valid_rows(data, start)
+        return ValidRows(end, count_lines(data[start:end]), False)
+
+    def _valid_rows_if_plain(self, data: bytes, start: int) -> ValidRows | None:
         dialect = self._dialect
         # Searching for an escape or a comment from every `start` would take quadratic time.
         has_marks = any(mark and (start or mark.encode() in data) for mark in (dialect.escape, dialect.comment))
         is_plain = len(dialect.delimiter) == 1 and not dialect.padded_quotes and not has_marks
-        if is_plain and (end := end_of_valid_rows(data, start, dialect.delimiter, dialect.quote)) is not None:
-            return end
-        return _match_end(self._rows, data, start)
+        return find_valid_rows(data, start, dialect.delimiter, dialect.quote) if is_plain else None
 
     def start_of_bad_cell(self, data: bytes, start: int) -> int:
         """Return the offset of the cell that makes the row at `start` invalid."""

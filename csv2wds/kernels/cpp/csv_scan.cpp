@@ -18,8 +18,8 @@ inline void list_one_by_one(uint64_t bits, uint32_t offset, uint32_t* out) {
     }
 }
 
-// `find` gives one bit for each of 64 bytes, set where the byte is `wanted`. `list` writes the places of the set bits,
-// counted from `offset`, and up to 8 numbers after them.
+// `find` gives one bit for each of 64 bytes, set where the byte is `wanted`. `high_bits` is 0 if all of them are ASCII.
+// `list` writes the places of the set bits, counted from `offset`, and up to 8 numbers after them.
 struct PlainSearch {
     static uint64_t find(const char* bytes, char wanted) {
         uint8_t found[kStep];
@@ -31,6 +31,12 @@ struct PlainSearch {
             bits |= (word * 0x0102040810204080 >> 56) << i;  // The product has each byte's low bit in its top byte.
         }
         return bits;
+    }
+
+    static uint64_t high_bits(const char* bytes) {
+        uint64_t all = 0;
+        for (size_t i = 0; i < kStep / 8; ++i) all |= load<uint64_t>(bytes, i);
+        return all & 0x8080808080808080;
     }
 
     static void list(uint64_t bits, uint32_t offset, uint32_t* out) { list_one_by_one(bits, offset, out); }
@@ -53,6 +59,11 @@ struct Avx2Search {
         const uint32_t low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves), all));
         const uint32_t high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves + 1), all));
         return low | uint64_t{high} << 32;
+    }
+
+    CSV2WDS_AVX2 static uint64_t high_bits(const char* bytes) {
+        const auto* halves = reinterpret_cast<const __m256i*>(bytes);
+        return uint32_t(_mm256_movemask_epi8(_mm256_loadu_si256(halves) | _mm256_loadu_si256(halves + 1)));
     }
 
     CSV2WDS_AVX2 static void list(uint64_t bits, uint32_t offset, uint32_t* out) {
@@ -104,6 +115,8 @@ struct Marks {
     uint64_t breaks;     // every CR and LF
     uint64_t row_ends;   // the same, but for the LF of a CRLF
     uint64_t misplaced;  // follows a closing quote, and should not
+    // These two are about quoted cells too.
+    uint64_t line_ends, not_ascii;
 };
 
 template <class Search>
@@ -128,8 +141,10 @@ template <class Search>
         closing = 0;
     }
     const uint64_t breaks = (returns | feeds) & ~inside;
-    const Marks marks{delimiters & ~inside, breaks, breaks & ~(feeds & (returns << 1 | scan.after_return)),
-                      (closing << 1 | scan.after_closing_quote) & ~(edges | quotes)};
+    const uint64_t line_ends = returns | (feeds & ~(returns << 1 | scan.after_return));
+    const uint64_t misplaced = (closing << 1 | scan.after_closing_quote) & ~(edges | quotes);
+    const Marks marks{delimiters & ~inside,    breaks, line_ends & ~inside, misplaced, line_ends,
+                      Search::high_bits(bytes)};
     scan.offset += kStep;
     scan.inside_quotes = -(inside >> 63);
     scan.after_edge = edges >> 63;
@@ -163,17 +178,24 @@ size_t count_lines(std::string_view data) {
     });
 }
 
-size_t end_of_valid_rows(std::string_view data, Dialect dialect) {
-    return run([data, dialect]<class Search>(Search) __attribute__((always_inline)) {
-        size_t end = 0;
-        for (Scan scan; scan.offset < data.size();) {
+ValidRows find_valid_rows(std::string_view data, Dialect dialect) {
+    ValidRows rows;
+    const size_t scanned = run([data, dialect, &rows]<class Search>(Search) __attribute__((always_inline)) {
+        size_t end = 0, line_count = 0;
+        uint64_t not_ascii = 0;
+        Scan scan;
+        while (scan.offset < data.size()) {
             const Marks marks = next_marks<Search>(data, dialect, scan);
             const uint64_t valid = marks.breaks & ~marks.misplaced & (marks.misplaced - 1);
             end = valid ? scan.offset - std::countl_zero(valid) : end;
+            line_count += std::popcount(marks.line_ends), not_ascii |= marks.not_ascii;
             if (marks.misplaced) break;
         }
-        return end;
+        rows = {end, line_count, !not_ascii};
+        return scan.offset;
     });
+    rows.line_count -= count_lines(data.substr(rows.end, scanned - rows.end));
+    return rows;
 }
 
 size_t find_cell_ends(std::string_view data, Dialect dialect, Scan& state, uint32_t* ends, size_t wanted) {

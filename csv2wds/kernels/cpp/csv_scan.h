@@ -18,8 +18,13 @@ bool is_ascii(std::string_view data);
 
 size_t count_lines(std::string_view data);
 
-// Returns the offset after the last of the whole rows that come before any quote that closes in the middle of a cell.
-size_t end_of_valid_rows(std::string_view data, Dialect dialect);
+// The whole rows that come before any quote that closes in the middle of a cell.
+struct ValidRows {
+    size_t end = 0, line_count = 0;
+    bool surely_ascii = false;
+};
+
+ValidRows find_valid_rows(std::string_view data, Dialect dialect);
 
 // How far a scan has got, and what it must remember of the last byte.
 struct Scan {

@@ -65,20 +65,25 @@ bool lz4_halves(const Block& block) {
     return 2 * after < before;
 }
 
-void add_text_sizes(const Block& block, int64_t* totals) {
-    vectorized([&] {
-        for (const Column& column : block.columns) {
-            if (column.family != Family::Text) continue;
-            int64_t* __restrict out = totals + 1;
-            int64_t before = 0;
-            for (const Chunk chunk : column.chunks) {
-                before -= int64_t(chunk.text_offset(0));
-                for (size_t row = 0; row < chunk.rows; ++row) out[row] += before + int64_t(chunk.text_offset(row + 1));
-                before += int64_t(chunk.text_offset(chunk.rows));
-                out += chunk.rows;
-            }
-        }
-    });
+RowTotals::RowTotals(const Block& block, size_t fixed_bytes) : rows_(block.rows), fixed_bytes_(fixed_bytes) {
+    for (const Column& column : block.columns) {
+        if (column.family == Family::Text) texts_.push_back(column.chunks);
+    }
+    for (size_t chunk = 0; !texts_.empty() && chunk < texts_[0].size(); ++chunk) {
+        text_before_.push_back(text_before_.back() + text_bytes(chunk, texts_[0][chunk].rows));
+        starts_.push_back(starts_.back() + texts_[0][chunk].rows);
+    }
+}
+
+int64_t RowTotals::before(size_t row) const {
+    const size_t chunk = std::ranges::upper_bound(starts_, row) - starts_.begin() - 1, inside = row - starts_[chunk];
+    return int64_t(fixed_bytes_ * row) + text_before_[chunk] + (inside ? text_bytes(chunk, inside) : 0);
+}
+
+int64_t RowTotals::text_bytes(size_t chunk, size_t rows) const {
+    int64_t total = 0;
+    for (const auto& chunks : texts_) total += chunks[chunk].text_offset(rows) - chunks[chunk].text_offset(0);
+    return total;
 }
 
 }  // namespace csv2wds::encode

@@ -202,15 +202,18 @@ void bind_encode(nb::module_& module) {
             return lz4_halves(block);
         });
     });
-    module.def(
-        "add_text_sizes",
-        [](nb::handle table, Out<int64_t, -1> totals) {
-            with_block(table, [&](const Block& block) {
-                check(totals.shape(0) == block.rows + 1, "there must be one more total than rows");
-                add_text_sizes(block, totals.data());
-            });
-        },
-        arg(), arg().noconvert());
+    nb::class_<RowTotals>(module, "RowTotals")
+        .def(
+            "__init__",
+            [](RowTotals* self, nb::handle table, size_t fixed_bytes) {
+                with_block(table, [=](const Block& block) { new (self) RowTotals(block, fixed_bytes); });
+            },
+            nb::keep_alive<1, 2>())
+        .def("__len__", [](const RowTotals& self) { return self.rows() + 1; })
+        .def("__getitem__", [](const RowTotals& self, size_t row) {
+            if (row > self.rows()) throw nb::index_error();
+            return self.before(row);
+        });
 }
 
 }  // namespace csv2wds

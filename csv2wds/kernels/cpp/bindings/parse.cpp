@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -138,20 +139,16 @@ void bind_parse(nb::module_& module) {
         const ReleaseIfLarge release(bytes.size());
         return csv::is_ascii(bytes);
     });
-    module.def("has_byte", [](const nb::bytes& data, uint8_t byte) {
-        const std::string_view bytes = view_of(data);
-        const ReleaseIfLarge release(bytes.size());
-        return bytes.find(char(byte)) != bytes.npos;
-    });
     module.def("count_lines", [](const nb::bytes& data) {
         const std::string_view bytes = view_of(data);
         const ReleaseIfLarge release(bytes.size());
         return csv::count_lines(bytes);
     });
-    module.def("end_of_valid_rows", [](const nb::bytes& data, size_t start, char delimiter, const std::string& quote) {
+    module.def("find_valid_rows", [](const nb::bytes& data, size_t start, char delimiter, const std::string& quote) {
         const std::string_view bytes = view_of(data).substr(start);
         const ReleaseIfLarge release(bytes.size());
-        return start + csv::end_of_valid_rows(bytes, dialect_of(delimiter, quote));
+        const csv::ValidRows rows = csv::find_valid_rows(bytes, dialect_of(delimiter, quote));
+        return std::tuple(start + rows.end, rows.line_count, rows.surely_ascii);
     });
 }
 
