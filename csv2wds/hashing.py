@@ -50,12 +50,11 @@ def fractions(keys: Keys) -> NDArray[np.float64]:
 
 def permutation(seed: int, count: int, out: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
     """Shuffle `range(count)` by sorting random keys whose low bits are the index: twice as fast as Fisher-Yates."""
-    low, bits = np.uint64((1 << count.bit_length()) - 1), np.random.PCG64(seed)
     keys = np.empty(count, np.uint64) if out is None else out.view(np.uint64)
     if kernels.COMPILED and count < 1 << 32:
-        words = [bits.state["state"][name] >> shift & (1 << 64) - 1 for name in ("state", "inc") for shift in (0, 64)]
-        kernels.native.permute(np.array(words, np.uint64), keys)
+        kernels.native.permute(seed, keys)
         return keys.view(np.int64)
+    low, bits = np.uint64((1 << count.bit_length()) - 1), np.random.PCG64(seed)
     for start in range(0, count, _KEYS_AT_ONCE):
         stop = min(count, start + _KEYS_AT_ONCE)
         some = bits.random_raw(stop - start)  # A bit generator's raw stream is guaranteed stable.

@@ -116,8 +116,7 @@ def read_texts(
 ) -> list[tuple[NDArray[np.uint8], NDArray[np.int64]]] | None:
     """Return each column's pages, and the extent of each row's value in them."""
 
-def permute(generator: NDArray[np.uint64], out: NDArray[np.uint64]) -> None:
-    """`generator` is the state and the increment of a PCG64, in two words each, low first."""
+def permute(seed: int, out: NDArray[np.uint64]) -> None: ...
 
 class ListReader:
     """Each entry is the dtype of a column's items, the column, and its length if it is a vector, or else 0."""

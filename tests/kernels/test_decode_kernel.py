@@ -291,7 +291,7 @@ def test_damaged_text_is_declined_or_read_as_pyarrow_reads_it(style):
 
 @pytest.mark.parametrize("count", [0, 1, 2, 3, 63, 64, 4095, 4096, 70_001, 2_500_000])
 def test_permutations_are_those_of_numpy(monkeypatch, count):
-    seeds = [0, 2**64 - 1, *range(1, 1 + 100_000 // (count + 500))]
+    seeds = [0, 2**32 - 1, 2**32, 2**64 - 1, *map(hashing.derive, range(100_000 // (count + 500)))]
     found = [hashing.permutation(seed, count) for seed in seeds]
     monkeypatch.setattr(kernels, "COMPILED", False)
     assert all(np.array_equal(ours, hashing.permutation(seed, count)) for seed, ours in zip(seeds, found, strict=True))

@@ -196,6 +196,12 @@ def test_counts_are_given_up_exactly_at_the_limits(compare, limits):
     compare([table[start : start + 100] for start in range(0, 900, 100)], limits)
 
 
+def test_values_that_differ_only_in_trailing_zero_bytes_are_counted_apart(compare):
+    texts = ["a" * (row % 2) + "\0" * (row % 11) for row in range(3000)]
+    skewed = np.random.default_rng(0).lognormal(2, 3, 3000).astype(np.int64) - 5
+    assert compare([pa.table({"text": texts, "zero": [0] * 3000, "skewed": skewed})] * 3) == 0
+
+
 def test_threads_count_into_one_tally_whose_values_come_out_sorted():
     rng = np.random.default_rng(0)
     table = pa.table({name: rng.integers(-5000, 5000, 40_000) * 10**11 for name in ("signed", "unsigned", "text")})

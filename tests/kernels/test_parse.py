@@ -182,6 +182,27 @@ def test_a_column_that_is_declined_late_comes_back_whole(parse_both):
     assert parsed.rows.to_pydict() == {"c0": [1] * 1000 + [2], "c1": ["NA"] * 1000 + ["007"]}
 
 
+@pytest.mark.parametrize("padding", [(300, 30, 0), (0, 30, 300), (100_000, 0, 0)])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_columns_grow_when_the_first_rows_are_unlike_the_rest(parse_both, padding, quote):
+    names = ["string", "string", "bool", "int64", "int16", "float32", "float64", "date"]
+    rng, lines = random.Random(0), []
+    for size in padding:
+        for row in range(min(3000, 300_000 // (size + 1))):
+            plain = ["x" * (row % 19), "true", str(row), "7", "0.5", "-1.25", "2024-02-29"]
+            cells = [cell if rng.random() < 0.9 else "" for cell in plain]
+            lines.append(",".join([f"{quote * (not size)}a{'b' * size}{quote * (not size)}", *cells]) + "\n")
+    parsed = parse_both("".join(lines).encode(), request_for(list(map(stored_type, names))))
+    assert (len(parsed.rows), parsed.as_written) == (len(lines), [])
+
+
+@pytest.mark.parametrize("cell", ["2024-02-29 19:59:59", "2100-12-31T23:00:09.5", "1700-10-30 20:01", "2000-02-28"])
+def test_a_time_with_any_one_character_changed_is_read_or_declined_as_on_the_portable_path(parse_both, cell):
+    changed = [cell[:at] + other + cell[at + 1 :] for at in range(len(cell)) for other in ["", *"0123469/:;-. Té"]]
+    parsed = parse_both(f"{','.join(changed)}\n".encode(), request_for([stored_type("timestamp[us]")] * len(changed)))
+    assert 0 < len(parsed.as_written) < len(changed)
+
+
 def test_floats_are_correctly_rounded(parse_both):
     rng, cells = random.Random(0), ["5e-324", "2.2250738585072011e-308", "4503599627370496.5", "4503599627370497.5"]
     for _ in range(3000):

@@ -16,6 +16,36 @@ constexpr int kKeysInBucketBits = 11, kMostBucketBits = 10;
 // The most places that a key is moved after it was put in its slot. One bucket in some hundreds needs more.
 constexpr size_t kReach = 6;
 
+// NumPy's PCG64: a linear congruential generator of 128 bits, whose halves are mixed into each output.
+struct Pcg64 {
+    __uint128_t state, increment;
+};
+
+// Seeds it as NumPy does, which takes NumPy longer than a short permutation. Four words are made of the seed and mixed
+// with each other. Eight are drawn from them: the first state and the increment, each with its high half first.
+Pcg64 seeded(uint64_t seed) {
+    const auto fold = [](uint32_t word) { return word ^ word >> 16; };
+    const auto hasher = [=](uint32_t key, uint32_t step) {
+        return [=](uint32_t word) mutable {
+            word ^= key;
+            return fold(word * (key *= step));
+        };
+    };
+    auto hash_in = hasher(0x43B0D7E5, 0x931E8875), hash_out = hasher(0x8B51F9DD, 0x58F38DED);
+    uint32_t words[] = {hash_in(uint32_t(seed)), hash_in(uint32_t(seed >> 32)), hash_in(0), hash_in(0)};
+    for (const uint32_t& from : words) {
+        for (uint32_t& to : words) {
+            if (&to != &from) to = fold(0xCA01F9DD * to - 0x4973F715 * hash_in(from));
+        }
+    }
+    __uint128_t drawn[2] = {};
+    for (__uint128_t& number : drawn) {
+        for (int i = 0; i < 4; ++i) number |= __uint128_t{hash_out(words[i])} << 32 * (i ^ 2);
+    }
+    const __uint128_t increment = drawn[1] << 1 | 1;
+    return {(increment + drawn[0]) * kMultiplier + increment, increment};
+}
+
 // Calls `use` with each of the generator's next `count` outputs, and its number.
 template <class Use>
 void draw(Pcg64 bits, size_t count, Use use) {
@@ -77,7 +107,8 @@ class BucketSorter {
 
 }  // namespace
 
-void permute(Pcg64 bits, std::span<uint64_t> out) {
+void permute(uint64_t seed, std::span<uint64_t> out) {
+    const Pcg64 bits = seeded(seed);
     const int index_bits = std::bit_width(out.size());
     const int bucket_bits = std::clamp(index_bits - kKeysInBucketBits, 1, kMostBucketBits);
     const uint64_t low = (uint64_t{1} << index_bits) - 1;

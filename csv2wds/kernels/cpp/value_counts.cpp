@@ -90,10 +90,11 @@ size_t ValueTable::text_size() const {
     return total;
 }
 
-// There are many more slots than values, since a collision costs a mispredicted branch.
+// A collision costs a mispredicted branch, so there are many more slots than values while that takes little memory.
 void ValueTable::reserve(size_t count) {
-    if (6 * count <= slots_.size()) return;
-    slots_.assign(std::bit_ceil(16 * count), 0);
+    const size_t wanted = 2 * count + std::min<size_t>(4 * count, 1 << 16);
+    if (wanted <= slots_.size()) return;
+    slots_.assign(std::bit_ceil(2 * wanted), 0);
     for (uint32_t place = 1; place <= size_; ++place) {
         size_t slot = first_slot(values_.data()[place].word, slots_.size());
         while (slots_[slot]) slot = (slot + 1) & (slots_.size() - 1);

@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 from datetime import UTC, date, datetime
@@ -9,6 +10,8 @@ import pytest
 
 import csv2wds
 from csv2wds import Error
+from csv2wds.ingest.csv import dates, values
+from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.options import CsvOptions
 from csv2wds.kernels.parse import parse_chunk
 from tests.ingest.support import read, write
@@ -250,3 +253,15 @@ def test_reading_imports_neither_pandas_nor_torch(tmp_path):
         "read_in_chunks(sys.argv[1], None, on_bad_rows='quarantine'); assert not {'pandas', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(__file__).parents[3])
+
+
+def test_the_passes_that_rule_out_plain_words_change_no_trait(monkeypatch):
+    rng = random.Random(0)
+    parts = [*"0019ex-/.: ,|[]{}$%€T\n", "12", "2024", "Jan", "sept", "MON", "TRUE", "kg", "pm", "0x", "\u0663"]
+    cells = ["".join(rng.choices(parts, k=rng.randint(1, 5))) for _ in range(40_000)]
+    cells = pa.array([*cells, "1Jan2024", "Mon, 1 May 2024", "Sept. 3rd, 2024 1pm", "2024.01.02", "1/2/2024T10"])
+    (found,) = values.classify([cells], CsvOptions(), point_is_decimal=True)
+    monkeypatch.setattr(values, "_NOTABLE_WORD", "(?s:.*)")
+    monkeypatch.setattr(dates, "_MAY_BE_DATE", "(?s:.*)")
+    assert found.tolist() == values.classify([cells], CsvOptions(), point_is_decimal=True)[0].tolist()
+    assert all(found[-5:] & Trait.TIME)

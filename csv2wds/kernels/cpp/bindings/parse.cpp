@@ -81,17 +81,6 @@ struct ParsedRows {
     }
 };
 
-// Frees the GIL for work on many bytes. For a few, getting it back would take longer than the work.
-class ReleaseIfLarge {
-  public:
-    explicit ReleaseIfLarge(size_t bytes) {
-        if (bytes >= 1 << 16) release_.emplace();
-    }
-
-  private:
-    std::optional<nb::gil_scoped_release> release_;
-};
-
 std::string_view view_of(const nb::bytes& data) { return {data.c_str(), data.size()}; }
 
 csv::Dialect dialect_of(char delimiter, const std::string& quote) {

@@ -82,17 +82,16 @@ void take_windows(Vector<const uint8_t> rows, size_t row_bytes, Vector<const int
     }
 }
 
-// The generator is its state and its increment, in two little-endian words each.
-void permute_from(Vector<const uint64_t> generator, Vector<uint64_t> out) {
-    check(generator.size() == 4 && out.size() <= UINT32_MAX, "cannot permute with these arguments");
-    const nb::gil_scoped_release released;
-    permute(load<Pcg64>(generator.data()), {out.data(), out.size()});
+void permute_from(uint64_t seed, Vector<uint64_t> out) {
+    check(out.size() <= UINT32_MAX, "cannot permute so many");
+    const ReleaseIfLarge release(out.nbytes());
+    permute(seed, {out.data(), out.size()});
 }
 
 }  // namespace
 
 void bind_views(nb::module_& module) {
-    module.def("permute", permute_from, "generator"_a, "out"_a.noconvert());
+    module.def("permute", permute_from, "seed"_a, "out"_a.noconvert());
     module.def("draw_range", draw_range, "seed"_a, "first"_a, "stop"_a, "inverted"_a, "out"_a.noconvert());
     module.def("draw_classes", draw_classes<uint8_t>, "seed"_a, "codes"_a.noconvert(), "sizes"_a, "quotas"_a,
                "out"_a.noconvert());
