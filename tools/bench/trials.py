@@ -84,6 +84,7 @@ def conversions(
     for source in itertools.chain([warm_up], itertools.repeat(corpus)):
         shutil.rmtree(dest, ignore_errors=True)
         dest.mkdir(parents=True)
+        os.sync()  # No converter is to wait while the disk catches up with the one before it.
         began, cpu = perf_counter(), process_time()
         convert(source, dest, **options)
         seconds, cpu = perf_counter() - began, process_time() - cpu
