@@ -202,6 +202,15 @@ def test_values_that_differ_only_in_trailing_zero_bytes_are_counted_apart(compar
     assert compare([pa.table({"text": texts, "zero": [0] * 3000, "skewed": skewed})] * 3) == 0
 
 
+@pytest.mark.parametrize("last", [0, 8, 15, 16, 17])
+def test_text_is_not_read_past_the_end_of_its_buffer(compare, last):
+    """The buffer has no room to spare, so AddressSanitizer would see such a read."""
+    sizes = np.array([0, 40, 1, 9, 3, last], np.int32)
+    text = np.full(sizes.sum(), ord("x"), np.uint8)
+    buffers = [None, pa.py_buffer(sizes.cumsum(dtype=np.int32)), pa.py_buffer(text)]
+    assert compare([pa.table({"text": pa.Array.from_buffers(pa.string(), len(sizes) - 1, buffers)})]) == 0
+
+
 def test_threads_count_into_one_tally_whose_values_come_out_sorted():
     rng = np.random.default_rng(0)
     table = pa.table({name: rng.integers(-5000, 5000, 40_000) * 10**11 for name in ("signed", "unsigned", "text")})

@@ -44,7 +44,9 @@ void append_numbers(const Chunk& chunk, Values& values) {
 
 void append_text(const Chunk& chunk, Values& values) {
     const size_t start = chunk.text_offset(0), size = chunk.text_offset(chunk.rows) - start;
-    if (size) std::memcpy(values.text.data() + values.text_size, chunk.text + start, size);
+    if (size && values.text == values.copied_text.data()) {
+        std::memcpy(values.copied_text.data() + values.text_size, chunk.text + start, size);
+    }
     append(chunk, values, [offsets = chunk.values, shift = uint32_t(values.text_size - start)](size_t row) {
         const uint32_t from = load<uint32_t>(offsets + 4 * row), to = load<uint32_t>(offsets + 4 * row + 4);
         return uint64_t{from + shift} << 32 | (to - from);
@@ -66,6 +68,14 @@ size_t checked_text_size(const Column& column) {
     return size;
 }
 
+// Text needs no copy if it lies in one piece, and its last value is so long that no read of 16 bytes passes its end.
+const uint8_t* text_in_place(const Column& column) {
+    if (column.chunks.size() != 1 || !column.chunks[0].rows) return nullptr;
+    const Chunk& only = column.chunks[0];
+    return only.text_offset(only.rows) - only.text_offset(only.rows - 1) >= 16 ? only.text + only.text_offset(0)
+                                                                               : nullptr;
+}
+
 }  // namespace
 
 void Values::gather(const Column& column) {
@@ -74,7 +84,11 @@ void Values::gather(const Column& column) {
     words.make_room(size);
     std::memset(validity.make_room(size / 8), 0, size / 8 + 16);
     vectorized([&] {
-        if (column.family == Family::Text) text.make_room(checked_text_size(column));
+        if (column.family == Family::Text) {
+            const size_t bytes = checked_text_size(column);
+            const uint8_t* const own = text_in_place(column);
+            text = own ? own : copied_text.make_room(bytes);
+        }
         const bool is_signed = column.family == Family::Signed || column.family == Family::Temporal;
         for (const Chunk& chunk : column.chunks) {
             if (column.family == Family::Text) {

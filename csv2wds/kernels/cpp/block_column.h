@@ -77,7 +77,8 @@ struct Values {
     Scratch<uint8_t> validity;  // a bit for each row
     // An integer or a bool extended to 64 bits, the bits of a float, or a piece of `text` as `start << 32 | size`.
     Scratch<uint64_t> words;
-    Scratch<uint8_t> text;
+    const uint8_t* text = nullptr;  // 16 bytes can be read from the start of each piece.
+    Scratch<uint8_t> copied_text;
     size_t text_size = 0;  // including any bytes that lie under missing values
 
     void gather(const Column& column);

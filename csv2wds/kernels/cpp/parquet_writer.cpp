@@ -146,7 +146,7 @@ bool ParquetWriter::add(const Column& column, const Values& values, Storage stor
         encoding = kRleDictionary;
         end = put_runs(store(end, uint8_t(bits)), dictionary->positions.data(), values.count, bits);
     } else if (column.family == Family::Text) {
-        const uint8_t* text = values.text.data();
+        const uint8_t* text = values.text;
         for (const uint64_t piece : std::span(words, values.count)) {
             end = put_text(end, text + (piece >> 32), uint32_t(piece));
         }

@@ -146,7 +146,7 @@ inline void ValueTable::add(std::span<const uint64_t> pieces, uint32_t* position
 }
 
 void ValueTable::index(const Values& text, size_t most, uint32_t* positions) {
-    size_ = 0, long_text_ = text.text.data();
+    size_ = 0, long_text_ = text.text;
     *values_.make_room(text.count + 1) = {};  // A free slot leads here.
     slots_.clear();
     for (size_t first = 0; first < text.count && size_ <= most; first += kIndexBatch) {
@@ -156,9 +156,10 @@ void ValueTable::index(const Values& text, size_t most, uint32_t* positions) {
     }
 }
 
-void ColumnTally::reserve(size_t count) {
+// A large table grows fourfold, but not past what the `most` values need.
+void ColumnTally::reserve(size_t count, size_t most) {
     if (3 * count <= 2 * table_.slots.size()) return;
-    const size_t size = std::bit_ceil(3 * count / 2 + 2);
+    const size_t size = std::bit_ceil(3 * std::max(count, count > 8192 ? std::min(2 * count, most) : 0) / 2 + 2);
     auto slots = std::exchange(table_.slots, std::vector<Slot>(size));
     auto starts = std::exchange(table_.starts, std::vector<uint32_t>(table_.starts.empty() ? 0 : size));
     const size_t used = move_to_front(slots, starts);
@@ -218,7 +219,7 @@ void ColumnTally::add(std::span<const Counted> more, const uint8_t* long_text, s
     constexpr size_t kBatch = 1024;
     const std::lock_guard lock(mutex_);
     if (given_up()) return;
-    reserve(table_.size + more.size());
+    reserve(table_.size + more.size(), most_values);
     vectorized([&] {
         for (size_t first = 0; first < more.size(); first += kBatch) {
             Probe probes[kBatch], *shorts = probes, *longs = std::end(probes);

@@ -78,7 +78,7 @@ class ColumnTally {
         size_t slot;
     };
 
-    void reserve(size_t count);
+    void reserve(size_t count, size_t most);
     void add_short(std::span<Probe> probes);
     void add_long(const Counted& value, size_t slot, const uint8_t* its_long_text);
 
