@@ -202,6 +202,14 @@ def test_text_is_taken_from_its_pieces_as_arrow_takes_it(seed):
     assert column.take(places[rows]) == whole.take(rows).to_pylist()
 
 
+@pytest.mark.parametrize("letter", ["a", "é", b"a"])
+def test_values_of_any_size_are_taken_whole(letter):
+    values = [letter * size for size in (63, 64, 16_383, 16_384, 32_766, 32_767, 32_768, 65_535, 70_000)]
+    column, places = kernels.native.TextColumn(len(values), letter != b"a"), np.arange(len(values))[::-1].copy()
+    column.put(*Texts.of(pa.array(values)), places)
+    assert column.take(places) == values
+
+
 def test_a_column_keeps_its_text_alive_and_leaves_out_rows_that_have_no_place():
     column = kernels.native.TextColumn(3, False)
     column.put(*Texts.of(pa.array([b"a" * 300_000, b"b", b""])), np.array([2, -1, 0]))

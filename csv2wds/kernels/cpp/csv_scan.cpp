@@ -11,13 +11,6 @@ namespace {
 
 constexpr size_t kStep = 64;
 
-// Eight at a time, even if there are fewer, so that the processor can predict when the loop ends.
-inline void list_one_by_one(uint64_t bits, uint32_t offset, uint32_t* out) {
-    for (; bits; out += 8) {
-        for (int i = 0; i < 8; ++i, bits &= bits - 1) out[i] = offset + std::countr_zero(bits);
-    }
-}
-
 // `find` gives one bit for each of 64 bytes, set where the byte is `wanted`. `high_bits` is 0 if all of them are ASCII.
 // `list` writes the places of the set bits, counted from `offset`, and up to 8 numbers after them.
 struct PlainSearch {
@@ -39,7 +32,12 @@ struct PlainSearch {
         return all & 0x8080808080808080;
     }
 
-    static void list(uint64_t bits, uint32_t offset, uint32_t* out) { list_one_by_one(bits, offset, out); }
+    // Eight at a time, even if there are fewer, so that the processor can predict when the loop ends.
+    static void list(uint64_t bits, uint32_t offset, uint32_t* out) {
+        for (; bits; out += 8) {
+            for (int i = 0; i < 8; ++i, bits &= bits - 1) out[i] = offset + std::countr_zero(bits);
+        }
+    }
 };
 
 #ifdef CSV2WDS_X86
@@ -143,8 +141,8 @@ template <class Search>
     const uint64_t breaks = (returns | feeds) & ~inside;
     const uint64_t line_ends = returns | (feeds & ~(returns << 1 | scan.after_return));
     const uint64_t misplaced = (closing << 1 | scan.after_closing_quote) & ~(edges | quotes);
-    const Marks marks{delimiters & ~inside,    breaks, line_ends & ~inside, misplaced, line_ends,
-                      Search::high_bits(bytes)};
+    const uint64_t not_ascii = Search::high_bits(bytes);
+    const Marks marks{delimiters & ~inside, breaks, line_ends & ~inside, misplaced, line_ends, not_ascii};
     scan.offset += kStep;
     scan.inside_quotes = -(inside >> 63);
     scan.after_edge = edges >> 63;

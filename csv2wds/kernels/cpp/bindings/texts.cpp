@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <mutex>
 #include <vector>
 
 #include "arguments.h"
@@ -36,7 +37,7 @@ class TextColumn {
             check(size_t(place) < values_.size(), "a place lies beyond the column");
             check(start + size <= data.shape(0), "a value leaves its data");
             const bool is_copied = !is_text_ || (size >= kLongBytes && csv::is_ascii({bytes + start, size}));
-            values_[place] = {bytes + start, uint32_t(size), is_copied};
+            values_[place] = pack({bytes + start, uint32_t(size), is_copied});
         }
     }
 
@@ -46,7 +47,7 @@ class TextColumn {
         std::vector<Value> values(places.size());
         for (size_t i = 0; i < values.size(); ++i) {
             check(size_t(places.data()[i]) < values_.size(), "a place lies beyond the column");
-            values[i] = values_[places.data()[i]];
+            values[i] = unpack(values_[places.data()[i]]);
         }
         const nb::object list = nb::steal(PyList_New(values.size()));
         if (!list) throw nb::python_error();
@@ -80,6 +81,26 @@ class TextColumn {
         bool is_copied = false;  // or else it is decoded
     };
 
+    // A table of short text has many values, so each takes one word: its address, 15 bits of size and `is_copied`. One
+    // that does not fit is kept apart, and the word has its number and `kApart` instead.
+    static constexpr uint64_t kApart = 0x7FFF;
+
+    uint64_t pack(Value value) {
+        const uint64_t address = reinterpret_cast<uintptr_t>(value.data);
+        if (value.size < kApart && !(address >> 48)) return address << 16 | value.is_copied << 15 | value.size;
+        const std::lock_guard lock(mutex_);
+        apart_.push_back(value);
+        return (apart_.size() - 1) << 16 | kApart;
+    }
+
+    Value unpack(uint64_t word) const {
+        if (const uint32_t size = word & kApart; size != kApart) {
+            return {reinterpret_cast<const char*>(word >> 16), size, bool(word >> 15 & 1)};
+        }
+        const std::lock_guard lock(mutex_);
+        return apart_[word >> 16];
+    }
+
     // An object for a value that is copied has no content yet.
     PyObject* make(Value value) const {
         if (!value.data) return Py_NewRef(Py_None);
@@ -87,7 +108,9 @@ class TextColumn {
         return is_text_ ? PyUnicode_New(value.size, 127) : PyBytes_FromStringAndSize(nullptr, value.size);
     }
 
-    std::vector<Value> values_;
+    std::vector<uint64_t> values_;
+    std::vector<Value> apart_;
+    mutable std::mutex mutex_;  // for those
     std::vector<Vector<const uint8_t>> held_;
     bool is_text_;
 };
