@@ -58,7 +58,9 @@ inline bool take_two_digits(std::string_view& text, int limit, int& number) {
 // `i` and `i + 1` make.
 inline bool match_eight(const char* text, const char (&pattern)[9], uint64_t& pairs) {
     uint64_t others = 0;
-    for (int i = 0; i < 8; ++i) others |= uint64_t{pattern[i] == '0' ? 0u : 0xFFu} << 8 * i;
+    for (int i = 0; i < 8; ++i) {
+        if (pattern[i] != '0') others |= uint64_t{0xFF} << 8 * i;
+    }
     const uint64_t digits = load_word(text) ^ load_word(pattern);
     pairs = 10 * digits + (digits >> 8);
     return are_digits(digits) && !(digits & others);
