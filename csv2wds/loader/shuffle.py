@@ -68,13 +68,23 @@ class ShuffledText:
     """The compiled form of `ShuffledTable`, for columns that a batch holds as lists of strings or of bytes."""
 
     def __init__(self, size: int, names: Sequence[str], schema: pa.Schema) -> None:
-        self.names = names
+        self._names, self._tables = names, list[tuple[pa.RecordBatch, slice | Ints]]()
         self._columns = [kernels.native.TextColumn(size, schema.field(name).type == pa.string()) for name in names]
 
     def write(self, texts: Mapping[str, Texts], places: slice | Ints) -> None:
         """Put row `i` of each column at `places[i]`, unless that is negative. Several threads may write at once."""
-        for name, column in zip(self.names, self._columns, strict=True):
+        for name, column in zip(self._names, self._columns, strict=True):
             column.put(*texts[name], _as_array(places))
+
+    def write_later(self, table: pa.RecordBatch, places: slice | Ints) -> None:
+        """Leave a block that is in Arrow for `finish`. With blocks of few rows, one loop over all is much faster."""
+        self._tables.append((table, places))
+
+    def finish(self) -> "ShuffledText":
+        while self._tables:
+            table, places = self._tables.pop()
+            self.write({name: Texts.of(table.column(name)) for name in self._names}, places)
+        return self
 
     def take(self, chosen: slice | Ints, dense: list[Array]) -> SampleArrays:
         return SampleArrays(dense, None, [column.take(_as_array(chosen)) for column in self._columns])
@@ -144,7 +154,7 @@ class ShuffleBuffer:
         table, lists = self._builder.write(samples.columns, self.dense, places, written, lists_read)
         self.write_metadata(samples.metadata, places)
         if table is not None and self.text:
-            self.text.write({name: Texts.of(table.column(name)) for name in self.text.names}, places)
+            self.text.write_later(table, places)
         elif table is not None:
             self._tables[first] = table
         if len(self._order):
@@ -162,7 +172,7 @@ class ShuffleBuffer:
     def finish(self, ranges: Sequence[tuple[int, int]], spans: Ints | None = None) -> list[BufferSlice]:
         """Return these ranges of the buffer, once all rows are written. `spans` has the places of windows or groups."""
         parts = [self._tables.pop(first) for first in sorted(self._tables)]
-        table = ShuffledTable(parts, self._order) if parts else self.text
+        table = ShuffledTable(parts, self._order) if parts else self.text and self.text.finish()
         pieces = [
             ListPieces([by_first.pop(first) for first in sorted(by_first)], spec)
             for by_first, spec in zip(self._lists, self._builder.list_specs, strict=True)
