@@ -94,10 +94,8 @@ class Texts(NamedTuple):
             indices = np.where(arrays.present(column), arrays.numbers(column.indices), -1)
             return cls(data, np.append(extents, -1)[indices])
         offsets = arrays.text_offsets(column).astype(np.int64)
-        extents = offsets[:-1] << 32 | offsets[1:] - offsets[:-1]
-        if column.null_count:
-            extents[~arrays.present(column)] = -1
-        return cls(arrays.text_data(column), extents)
+        extents = offsets[:-1] << 32 | np.diff(offsets)
+        return cls(arrays.text_data(column), np.where(arrays.present(column), extents, -1))
 
 
 class TextReader:
