@@ -16,7 +16,7 @@ from csv2wds.conversion.executors.base import Payload, Reported
 from csv2wds.conversion.routing import Router
 from csv2wds.errors import Error
 from csv2wds.ingest.input import Findings, ReadUnit, SourceRows, WrongTypeGuess
-from csv2wds.kernels.encode import RowSizes
+from csv2wds.kernels.tables import RowSizes
 from csv2wds.shards.blocks import BlockInfo, BlockStream, StreamStart
 from csv2wds.shards.options import ShardOptions
 from csv2wds.stats.statistics import Totals

@@ -1,8 +1,9 @@
 """The loops that turn the rows of one block into bytes: a Parquet file, or lines of JSON."""
 
 import json
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from csv2wds import kernels
-from csv2wds.arrays import Ints, contiguous, from_numpy, numbers, only, scalar, text_bytes, whole
-from csv2wds.kernels.count import Limits, Tally, can_compile
+from csv2wds.arrays import contiguous, from_numpy, numbers, only, scalar, text_bytes, whole
+from csv2wds.kernels.count import Tally, can_compile
 from csv2wds.kernels.summarize import Summary, summarize
+from csv2wds.kernels.tables import BlockRows
 from csv2wds.types import ListType, column_type, column_types
 
 RECORD = 512  # A tar header takes one record, and contents are padded to whole ones.
@@ -24,29 +26,10 @@ _LETTERS = {"delta": "d", "plain": "p", "lz4": "z", "dictionary": "y"}
 _NO_ROW_GROUPS = b"\x16\x00\x19\x0c"  # In the footer of an empty file: its count of rows, and its list of groups.
 
 
-class RowSizes:
-    """What rows take in memory, worked out from their values alone."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        types = column_types(schema)
-        self._fixed = sum(each.fixed_bytes for each in types)
-        self._variable = [(index, each) for index, each in enumerate(types) if each.has_variable_size]
-        self._compiled = can_compile(schema)
-
-    def running_total(self, table: pa.Table) -> "range | Ints | kernels.native.RowTotals":
-        """Return the bytes of the rows before each row, and last those of all rows. Few of them are ever asked for."""
-        if not self._variable:
-            return range(0, self._fixed * len(table) + 1, self._fixed)
-        if self._compiled:
-            return kernels.native.RowTotals(table, self._fixed)
-        totals = np.arange(0, self._fixed * len(table) + 1, self._fixed, dtype=np.int64)
-        for index, kind in self._variable:
-            sizes = [np.diff(kind.variable_bytes(chunk)) for chunk in table.column(index).chunks]
-            totals += np.concatenate([[0], *sizes]).cumsum()
-        return totals
-
-    def total(self, table: pa.Table) -> int:
-        return int(self.running_total(table)[len(table)])
+class EncodedBlock(NamedTuple):
+    member: memoryview  # ready to become a tar member: one blank record, the file, and zeros as padding
+    size: int  # of the file
+    summary: Summary
 
 
 class ParquetEncoder:
@@ -65,38 +48,31 @@ class ParquetEncoder:
         # The kernel writes lists of integers and floats, which it takes for columns of their items.
         flat = [self._lists[at].item.arrow if self._is_of_numbers(at) else each for at, each in enumerate(schema.types)]
         compiles = can_compile(pa.schema(zip(schema.names, flat, strict=True)))
-        self._footer = self._fixed_parts_of_footer() if compiles else None
+        self._layout = self._compiled_layout() if compiles else None
 
     def _is_of_numbers(self, index: int) -> bool:
         return index in self._lists and self._lists[index].item.family == "number"
 
-    def encode(self, table: pa.Table, tally: Tally, *, count: bool = True) -> tuple[memoryview, int, Summary]:
-        """Return a block's file, the size of that file, and what `summarize` returns.
+    def encode(self, blocks: Sequence[BlockRows], tally: Tally, *, count: bool = True) -> list[EncodedBlock]:
+        """Return each block's file, and what `summarize` returns. The kernel takes them all in one call."""
+        if self._layout and _kernel_writes_as_pyarrow():
+            return self._encode_compiled(blocks, tally, count)
+        tables = map(BlockRows.to_arrow, blocks)
+        return [EncodedBlock(*self._encode_portably(each), summarize(each, tally, count=count)) for each in tables]
 
-        The file lies in a buffer that is ready to become a tar member: after one blank record, and padded with zeros.
-        """
-        if self._footer and _kernel_writes_as_pyarrow():
-            made, summary = self._encode_compiled(table, tally, count)
-        else:
-            made, summary = None, summarize(table, tally, count=count)
-        return *(made or self._encode_portably(table)), summary
-
-    def _encode_compiled(
-        self, table: pa.Table, tally: Tally, count: bool
-    ) -> tuple[tuple[memoryview, int] | None, Summary]:
-        assert self._footer
-        if not self._probed:
-            compress = False
-        elif self._lists:
-            compress = _lz4_halves(table.select(self._probed))
-        else:
-            compress = kernels.native.lz4_halves(table.select(self._probed).slice(0, _PROBED_ROWS))
-        summary, counts = Summary.blank(len(table), table.num_columns), tally.compiled if count else None
-        storage = self._storage[compress].encode()
-        made = kernels.native.encode_block(table, counts, 0, *summary.part(), storage, *self._footer)
-        for index, kind in self._lists.items():
-            summary.count_lists(index, table.column(index), kind)
-        return made and (made[0].data, made[1]), summary
+    def _encode_compiled(self, blocks: Sequence[BlockRows], tally: Tally, count: bool) -> list[EncodedBlock]:
+        spans, counts, encoded = [rows.compiled() for rows in blocks], tally.compiled if count else None, []
+        made = kernels.native.encode_blocks(spans, self._layout, counts, 0)
+        for rows, (member, size, statistics) in zip(blocks, made, strict=True):
+            summary = Summary(rows.count, statistics)
+            if self._lists:
+                table = rows.to_arrow()
+                for index, kind in self._lists.items():
+                    summary.count_lists(index, table.column(index), kind)
+            if member is None:
+                member, size = self._encode_portably(rows.to_arrow())
+            encoded.append(EncodedBlock(member, size, summary))
+        return encoded
 
     def _encode_portably(self, table: pa.Table) -> tuple[memoryview, int]:
         rows = contiguous(table)  # The bytes would depend on where the table's chunks end.
@@ -128,14 +104,14 @@ class ParquetEncoder:
         file = sink.getvalue()
         return memoryview(bytearray().join([bytes(RECORD), file, bytes(-len(file) % RECORD)])), len(file)
 
-    def _fixed_parts_of_footer(self) -> tuple[bytes, bytes]:
-        """Return what comes before and after the rows in each footer: pyarrow's account of the schema and of itself."""
+    def _compiled_layout(self) -> "kernels.native.FileLayout":
+        """Before and after its rows, each footer has pyarrow's account of the schema and of itself."""
         sink, schema = pa.BufferOutputStream(), self._schema
         for index, kind in self._lists.items():
             schema = schema.set(index, pa.field(schema[index].name, pa.list_(kind.item.arrow)))
         pq.ParquetWriter(sink, schema, store_schema=self._store_schema).close()
         head, _, tail = bytes(sink.getvalue())[4:-8].rpartition(_NO_ROW_GROUPS)
-        return head, tail
+        return kernels.native.FileLayout(self._storage[False], self._storage[True], self._probed, head, tail)
 
 
 def _storage(encodings: list[Any], compress_plain: bool) -> str:
@@ -174,8 +150,9 @@ def _kernel_writes_as_pyarrow() -> bool:
     lists = pa.ListArray.from_arrays(from_numpy(np.arange(1201, dtype=np.int32) // 3 * 3), integers, mask=flags)
     table = pa.Table.from_arrays([*columns, lists], names=list("abcdefghijk"))
     encoder = ParquetEncoder(table.schema)
-    made, _ = encoder._encode_compiled(table, Tally(table.schema, Limits(0, 0)), count=False)
-    return made == encoder._encode_portably(table)
+    rows = BlockRows.of(table).compiled()
+    ((member, size, _),) = kernels.native.encode_blocks([rows], encoder._layout, None, 0)
+    return (member, size) == encoder._encode_portably(table)
 
 
 def encode_json_lines(record_batch: pa.RecordBatch) -> pa.Array:

@@ -136,7 +136,7 @@ def parse_lists(
     """
 
 class SharedCounts:
-    """Hash tables of the value counts of a schema's columns, which `encode_block` fills from any thread."""
+    """Hash tables of the value counts of a schema's columns, which `encode_blocks` fills from any thread."""
 
     def __init__(self, columns: int, most_values: int, most_bytes: int, /) -> None: ...
     def given_up(self, column: int, /) -> bool: ...
@@ -148,30 +148,36 @@ class SharedCounts:
         Return None if the column has passed the limits.
         """
 
-def encode_block(
-    table: pa.Table,
+class ArrowTable:
+    """The buffers of a table, in a form that is read without the GIL."""
+
+    def __init__(self, table: pa.Table, /) -> None: ...
+
+class FileLayout:
+    """What all blocks of one schema share: see cpp/parquet_writer.h."""
+
+    def __init__(
+        self, storage: str, storage_with_lz4: str, probed: Sequence[int], footer_head: bytes, footer_tail: bytes, /
+    ) -> None: ...
+
+def encode_blocks(
+    blocks: Sequence[Sequence[tuple[ArrowTable, int, int]]],
+    layout: FileLayout | None,
     counts: SharedCounts | None,
     first_counted: int,
-    missing: NDArray[np.int64],
-    moments: NDArray[np.float64],
-    extremes: NDArray[np.uint64],
-    storage: bytes,
-    footer_head: bytes,
-    footer_tail: bytes,
     /,
-) -> tuple[NDArray[np.uint8], int] | None:
-    """Fill the arrays of a `Summary`, add to `counts`, and return a buffer and a size as `ParquetEncoder.encode` does.
+) -> list[tuple[memoryview | None, int, bytearray]]:
+    """Add to `counts`. Return each block's member and size as in `EncodedBlock`, and the data of its `Summary`.
 
-    `storage` has a letter for each column. Return None if it is empty, or if a column would need several pages.
+    There is no member without a layout, or if a column would need several pages.
     """
 
-def lz4_halves(floats: pa.Table, /) -> bool:
-    """Return whether LZ4 halves the values of these columns."""
+def merge_summaries(parts: Sequence[bytearray], /) -> bytearray: ...
 
 class RowTotals:
     """For each row of a table, and for its end, the bytes of the rows before: their text, and so many for each."""
 
-    def __init__(self, table: pa.Table, fixed_bytes: int, /) -> None: ...
+    def __init__(self, table: ArrowTable, fixed_bytes: int, /) -> None: ...
     def __len__(self) -> int: ...
     def __getitem__(self, row: int, /) -> int: ...
 

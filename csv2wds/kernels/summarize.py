@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from csv2wds import kernels
 from csv2wds.arrays import Ints, contiguous, numbers, present
 from csv2wds.kernels.count import Tally, ValueCounts
+from csv2wds.kernels.tables import BlockRows
 from csv2wds.types import ListType, column_types
 
 Floats = NDArray[np.float64]
@@ -25,30 +26,44 @@ _LONGEST_SUM = 10_000_000  # the largest buffer that NumPy allows
 # the mean, summed. The histogram has the bins that `choose_bins` gives for the range.
 COUNT, INFINITE, LOW, HIGH, MEAN_OFFSET, SQUARES = range(6)
 HISTOGRAM = slice(6, 6 + BINS)
-_NO_MOMENTS = np.array([0, 0, np.inf, -np.inf, 0, 0, *[0] * BINS])
-_NO_EXTREMES = np.array([2**64 - 1, 0], np.uint64)
+
+# The statistics of one column, laid out as `ColumnSummary` in cpp/summarize.h.
+_COLUMN = np.dtype([("missing", "i8"), ("moments", "f8", 6 + BINS), ("extremes", "u8", 2), ("items", "i8", 3)])
+_NO_VALUES = np.array((0, [0, 0, np.inf, -np.inf, 0, 0, *[0] * BINS], [2**64 - 1, 0], 0), _COLUMN).tobytes()
 
 
 class Summary(NamedTuple):
-    """The statistics of some rows, but for their value counts. Each array has a line for each column."""
+    """The statistics of some rows, but for their value counts. Each array is a view, with a line for each column."""
 
     rows: int
-    missing: Ints
-    moments: Floats
-    # The least and the greatest integer, minus the least of `ColumnType.limits`. Those in `moments` may be rounded.
-    extremes: NDArray[np.uint64]
-    # Of a column of lists, whose moments are those of its items: all items, the missing ones, and the most in a list.
-    items: Ints
+    data: bytearray
 
     @classmethod
     def blank(cls, rows: int, columns: int) -> Self:
         """Return a summary in which no column has any values."""
-        moments, extremes = _NO_MOMENTS[None].repeat(columns, 0), _NO_EXTREMES[None].repeat(columns, 0)
-        return cls(rows, np.zeros(columns, np.int64), moments, extremes, np.zeros((columns, 3), np.int64))
+        return cls(rows, bytearray(_NO_VALUES) * columns)
 
-    def part(self, columns: slice = slice(None)) -> tuple[Ints, Floats, NDArray[np.uint64]]:
-        """Return the arrays that `_fill` and the compiled kernel write, for these columns."""
-        return self.missing[columns], self.moments[columns], self.extremes[columns]
+    @property
+    def columns(self) -> NDArray[np.void]:
+        return np.frombuffer(self.data, _COLUMN)
+
+    @property
+    def missing(self) -> Ints:
+        return self.columns["missing"]
+
+    @property
+    def moments(self) -> Floats:
+        return self.columns["moments"]
+
+    @property
+    def extremes(self) -> NDArray[np.uint64]:
+        """The least and the greatest integer, minus the least of `ColumnType.limits`. `moments` may round them."""
+        return self.columns["extremes"]
+
+    @property
+    def items(self) -> Ints:
+        """Of lists, whose moments are those of their items: all items, the missing ones, and the most in a list."""
+        return self.columns["items"]
 
     def count_lists(self, index: int, lists: pa.ChunkedArray, kind: ListType) -> None:
         """Complete a column of lists, whose items have been summarized in its place."""
@@ -80,8 +95,9 @@ def _fill(summary: Summary, table: pa.Table, first: int, tally: Tally, count: bo
     if not table.num_columns or not len(table):
         return
     if tally.compiled:
-        part = summary.part(slice(first, first + table.num_columns))
-        kernels.native.encode_block(table, tally.compiled if count else None, first, *part, b"", b"", b"")
+        rows, counts = BlockRows.of(table).compiled(), tally.compiled if count else None
+        ((_, _, data),) = kernels.native.encode_blocks([rows], None, counts, first)
+        summary.columns[first : first + table.num_columns] = np.frombuffer(data, _COLUMN)
         return
     columns = zip(contiguous(table).columns, column_types(table.schema), strict=True)
     for index, (column, kind) in enumerate(columns, first):

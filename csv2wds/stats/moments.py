@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from csv2wds import kernels
 from csv2wds.kernels.summarize import BINS, HISTOGRAM, Floats, Summary, choose_bins
 
 _COLUMNS_AT_ONCE = 2048  # A merge takes some 10 KB for each.
@@ -11,14 +12,18 @@ _COLUMNS_AT_ONCE = 2048  # A merge takes some 10 KB for each.
 
 def merge_summaries(parts: Sequence[Summary]) -> Summary:
     """Combine the summaries of different rows of the same columns. Many parts cost little more than two."""
-    rows, missing, moments, extremes, items = zip(*parts, strict=True)
-    each = np.array(extremes)
-    overall = np.stack([each[..., 0].min(axis=0), each[..., 1].max(axis=0)], axis=1)
-    groups = (slice(start, start + _COLUMNS_AT_ONCE) for start in range(0, len(overall) or 1, _COLUMNS_AT_ONCE))
-    merged = [_merge_moments(np.stack([part[group] for part in moments], axis=1)) for group in groups]
-    of_lists = np.array(items)
-    all_items = np.column_stack([of_lists[..., :2].sum(axis=0), of_lists[..., 2].max(axis=0)])
-    return Summary(sum(rows), np.sum(missing, axis=0), np.concatenate(merged), overall, all_items)
+    rows = sum(part.rows for part in parts)
+    if kernels.COMPILED:
+        return Summary(rows, kernels.native.merge_summaries([part.data for part in parts]))
+    each = np.stack([part.columns for part in parts], axis=1)
+    merged, extremes, items = Summary.blank(rows, len(each)), each["extremes"], each["items"]
+    merged.missing[:] = each["missing"].sum(axis=1)
+    merged.extremes[:] = np.column_stack([extremes[..., 0].min(axis=1), extremes[..., 1].max(axis=1)])
+    merged.items[:] = np.column_stack([items[..., :2].sum(axis=1), items[..., 2].max(axis=1)])
+    for start in range(0, len(each), _COLUMNS_AT_ONCE):
+        group = slice(start, start + _COLUMNS_AT_ONCE)
+        merged.moments[group] = _merge_moments(each["moments"][group])
+    return merged
 
 
 def _merge_moments(parts: Floats) -> Floats:

@@ -13,8 +13,10 @@ import pytest
 from csv2wds import kernels
 from csv2wds.kernels import encode
 from csv2wds.kernels.count import Limits, Tally
-from csv2wds.kernels.encode import RECORD, ParquetEncoder, RowSizes
+from csv2wds.kernels.encode import RECORD, ParquetEncoder
 from csv2wds.kernels.summarize import Summary, summarize
+from csv2wds.kernels.tables import BlockRows, RowSizes, SharedTable
+from csv2wds.stats.moments import merge_summaries
 
 pytestmark = pytest.mark.skipif(not kernels.COMPILED, reason="The kernels are not built.")
 
@@ -65,20 +67,31 @@ def random_table(rng, types, rows):
     return pa.concat_tables(table[start:stop] for start, stop in pairwise(edges))
 
 
+def described(summary):
+    return {
+        "rows": summary.rows,
+        "missing": summary.missing.tolist(),
+        "items": summary.items.tolist(),
+        "extremes": summary.extremes.tolist(),
+        "moments": [list(map(float.hex, line)) for line in summary.moments.tolist()],
+    }
+
+
+def as_spans(table):
+    """Its rows as the end of one table and the start of another."""
+    twice, cut = SharedTable(pa.concat_tables([table, table])), len(table) // 3
+    return BlockRows([(twice, len(table), len(table) + cut), (SharedTable(table), cut, len(table))], len(table))
+
+
 def results(tables, limits=LIMITS):
     schema = tables[0].schema
-    encoder, tally, found = ParquetEncoder(schema), Tally(schema, limits), {}
-    for number, table in enumerate(tables):
-        member, size, summary = encoder.encode(table, tally)
+    tally, found = Tally(schema, limits), {}
+    encoded = ParquetEncoder(schema).encode(list(map(as_spans, tables)), tally)
+    for number, (table, (member, size, summary)) in enumerate(zip(tables, encoded, strict=True)):
         assert summary.moments.tobytes() == summarize(table, tally, count=False).moments.tobytes()
-        found[number] = {
-            "missing": summary.missing.tolist(),
-            "items": summary.items.tolist(),
-            "extremes": summary.extremes.tolist(),
-            "moments": [list(map(float.hex, line)) for line in summary.moments.tolist()],
-            "sizes": list(RowSizes(schema).running_total(table)),
-            "file": (size, bytes(member)),
-        }
+        sizes = list(RowSizes(schema).running_total(SharedTable(table)))
+        found[number] = described(summary) | {"sizes": sizes, "file": (size, bytes(member))}
+    found["merged"] = described(merge_summaries([block.summary for block in encoded]))
     for index, total in tally.totals().items():
         found[f"counts {index}"] = total and sorted(zip(total.values.to_pylist(), total.counts.tolist(), strict=True))
     return found
@@ -185,7 +198,7 @@ def test_another_version_of_pyarrow_writes_the_blocks_itself_if_its_bytes_differ
 
 def test_pyarrow_reads_back_the_rows():
     table = random_table(np.random.default_rng(1), [arrow for arrow in TYPES if not pa.types.is_floating(arrow)], 999)
-    member, size, _ = ParquetEncoder(table.schema).encode(table, Tally(table.schema, LIMITS))
+    ((member, size, _),) = ParquetEncoder(table.schema).encode([BlockRows.of(table)], Tally(table.schema, LIMITS))
     assert pq.ParquetFile(pa.py_buffer(member[RECORD : RECORD + size])).read(use_threads=False) == table
 
 
@@ -227,14 +240,31 @@ def test_threads_count_into_one_tally_whose_values_come_out_sorted():
 def test_arguments_that_do_not_fit_the_table_are_refused():
     offsets = pa.py_buffer(np.array([0, 3, 1, 4], np.int32))
     disordered = pa.Array.from_buffers(pa.string(), 3, [None, offsets, pa.py_buffer(b"abcd")])
-    for column, columns, storage, message in [
-        ([1], 2, b"", "each column"),
-        ([1], 1, b"dd", "each column"),
-        ([{"a": 1}], 1, b"", "type"),
-        ([["a"]], 1, b"", "no lists of lists or of text"),
-        (disordered, 1, b"y", "offsets"),
+    for columns, stop, storage, probed, message in [
+        ([[1]], 1, "dd", [], "each column"),
+        ([[1]], 2, "d", [], "these rows"),
+        ([[1]], 1, "d", [0], "no float"),
+        ([[1], [0.5]], 1, "d", [], "different types"),
+        ([[{"a": 1}]], 1, "d", [], "type"),
+        ([[["a"]]], 1, "d", [], "no lists of lists or of text"),
+        ([disordered], 3, "y", [], "offsets"),
     ]:
+        layout = kernels.native.FileLayout(storage, storage, probed, b"", b"")
         with pytest.raises(ValueError, match=message):
-            kernels.native.encode_block(
-                pa.table({"x": column}), None, 0, *Summary.blank(1, columns).part(), storage, b"", b""
-            )
+            spans = [(kernels.native.ArrowTable(pa.table({"x": column})), 0, stop) for column in columns]
+            kernels.native.encode_blocks([spans], layout, None, 0)
+    with pytest.raises(ValueError, match="different columns"):
+        merge_summaries([Summary.blank(1, 1), Summary.blank(1, 2)])
+
+
+@pytest.mark.parametrize("parts", [1, 2, 7, 8, 9, 17])
+def test_summaries_are_merged_as_on_the_portable_path(monkeypatch, parts):
+    rng = np.random.default_rng(parts)
+    tables = [
+        random_table(rng, [*TYPES, *[pa.float64(), pa.int64()] * 20], rng.choice(ROWS[:12])) for _ in range(parts)
+    ]
+    tally = Tally(tables[0].schema, LIMITS)
+    summaries = [summarize(table, tally, count=False) for table in tables]
+    compiled = described(merge_summaries(summaries))
+    monkeypatch.setattr(kernels, "COMPILED", False)
+    assert compiled == described(merge_summaries(summaries))

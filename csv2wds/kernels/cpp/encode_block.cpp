@@ -12,11 +12,44 @@ namespace {
 constexpr size_t kLongTextBytes = 100, kLeastRepeats = 4;
 constexpr size_t kMostTextBytes = 1 << 30;  // Sizes in a page's header have 31 bits.
 
+constexpr size_t kProbedValues = 1024;
+
+Column first_values(const Column& column, size_t count) {
+    Column head{{}, column.family, column.width, {}};
+    for (auto chunk = column.chunks.begin(); count && chunk != column.chunks.end(); ++chunk) {
+        head.chunks.push_back(*chunk);
+        count -= head.chunks.back().rows = std::min(chunk->rows, count);
+    }
+    return head;
+}
+
+// As `_lz4_halves` in kernels/encode.py.
+bool lz4_halves(const Block& block, std::span<const size_t> probed) {
+    Values values;
+    Scratch<uint8_t> plain, compressed;
+    size_t before = 0, after = 0;
+    for (const size_t index : probed) {
+        const Column& column = block.columns.at(index);
+        if (column.family != Family::Float) throw std::invalid_argument("a probed column is no float");
+        values.gather(first_values(column, kProbedValues));
+        const size_t size = values.count * column.width;
+        put_plain(plain.make_room(size), values.words.data(), values.count, column.width);
+        uint8_t* out = compressed.make_room(lz4_room(size));
+        before += size, after += lz4_compress(plain.data(), size, out) - out;
+    }
+    return 2 * after < before;
+}
+
 }  // namespace
 
-Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first, const Summary& summary) {
+Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first) {
     std::optional<ParquetWriter> writer;
-    if (layout && block.rows && block.rows <= ParquetWriter::kMostRows) writer.emplace(block, *layout);
+    std::string_view letters;
+    if (layout && block.rows && block.rows <= ParquetWriter::kMostRows) {
+        writer.emplace(block, *layout);
+        letters = lz4_halves(block, layout->probed) ? layout->storage_with_lz4 : layout->storage;
+    }
+    std::vector<ColumnSummary> summaries(block.columns.size());
     Values values;
     Summarizer summarizer;
     Dictionary dictionary;
@@ -26,10 +59,11 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
         const bool has_counts = family == Family::Signed || family == Family::Unsigned || family == Family::Text;
         const bool count = tally && has_counts && !tally->columns[first + index].given_up();
         values.gather(column);
-        summary.missing[index] = int64_t(values.rows - values.count);
-        auto counted = summarizer.summarize(column, values, count, summary.moments[index], summary.extremes[index]);
+        ColumnSummary& summary = summaries[index];
+        summary.missing = int64_t(values.rows - values.count);
+        auto counted = summarizer.summarize(column, values, count, summary.moments, summary.extremes);
 
-        const Storage storage = writer ? Storage{layout->storage[index]} : Storage::Plain;
+        const Storage storage = writer ? Storage{letters[index]} : Storage::Plain;
         const ValueTable& table = dictionary.table;
         const size_t most_distinct = block.rows / kLeastRepeats;
         bool repeats = false;
@@ -48,21 +82,7 @@ Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, 
         if (outgrown || values.text_size > kMostTextBytes) writer.reset();
         if (writer && !writer->add(column, values, storage, repeats ? &dictionary : nullptr)) writer.reset();
     }
-    return writer ? writer->finish() : Member{};
-}
-
-bool lz4_halves(const Block& block) {
-    Values values;
-    Scratch<uint8_t> plain, compressed;
-    size_t before = 0, after = 0;
-    for (const Column& column : block.columns) {
-        values.gather(column);
-        const size_t size = values.count * column.width;
-        put_plain(plain.make_room(size), values.words.data(), values.count, column.width);
-        uint8_t* out = compressed.make_room(lz4_room(size));
-        before += size, after += lz4_compress(plain.data(), size, out) - out;
-    }
-    return 2 * after < before;
+    return {writer ? writer->finish() : Member{}, std::move(summaries)};
 }
 
 RowTotals::RowTotals(const Block& block, size_t fixed_bytes) : rows_(block.rows), fixed_bytes_(fixed_bytes) {

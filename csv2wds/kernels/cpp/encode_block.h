@@ -6,19 +6,13 @@
 
 namespace csv2wds::encode {
 
-// The arrays of a `Summary`, with an item for each column.
-struct Summary {
-    int64_t* missing;
-    Moments* moments;
-    Extremes* extremes;
+struct Encoded {
+    Member member;  // has no bytes if none were asked for, or if pyarrow would not write each column as one page
+    std::vector<ColumnSummary> summary;
 };
 
-// Fills `summary`, and adds to the columns of `tally` from `first` on, unless that is null. The member has no bytes if
-// `layout` is null, or if pyarrow would not write each column as one page.
-Member encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first, const Summary& summary);
-
-// As `_lz4_halves` in kernels/encode.py, for a block of floats.
-bool lz4_halves(const Block& block);
+// Writes no file if `layout` is null. Adds to the columns of `tally` from `first` on, unless that is null.
+Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first);
 
 // The bytes that the rows of a block take. This points into the block's arrays.
 class RowTotals {

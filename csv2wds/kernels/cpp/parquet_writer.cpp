@@ -1,5 +1,7 @@
 #include "parquet_writer.h"
 
+#include <string_view>
+
 #include "lz4_compress.h"
 #include "page_encodings.h"
 

@@ -1,7 +1,7 @@
 // Writes a block as a Parquet file of one row group and one data page a column, byte for byte as pyarrow does.
 #pragma once
 
-#include <string_view>
+#include <string>
 
 #include "page_levels.h"
 #include "value_counts.h"
@@ -11,10 +11,13 @@ namespace csv2wds::encode {
 // The letters are those of kernels/encode.py.
 enum class Storage : char { Delta = 'd', Plain = 'p', Lz4 = 'z', Dictionary = 'y' };
 
+// What all blocks of one schema share.
 struct FileLayout {
-    std::string_view storage;  // a letter for each column
-    // The footer up to its count of rows, and from the end of its row groups on. Both depend only on the schema.
-    std::string_view footer_head, footer_tail;
+    // A letter for each column. The second is for a block in which LZ4 halves the first floats of the `probed` columns.
+    std::string storage, storage_with_lz4;
+    std::vector<size_t> probed;
+    // The footer up to its count of rows, and from the end of its row groups on.
+    std::string footer_head, footer_tail;
 };
 
 // A column's distinct values, and the position of each of its values among them.

@@ -10,8 +10,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr size_t kLanes = 8;
 
 // Adds in the order of NumPy's `sum`: by halves, down to short runs that go into eight lanes.
-template <class Term>
-double sum(const double* numbers, size_t count, Term term) {
+template <class Item, class Term>
+double sum(const Item* numbers, size_t count, Term term) {
     if (count > 128) {
         const size_t half = count / 2 / kLanes * kLanes;
         return sum(numbers, half, term) + sum(numbers + half, count - half, term);
@@ -41,6 +41,13 @@ class Bins {
     uint32_t of(double number) const {
         const double scaled = number * scale_, bin = int32_t(scaled - first_);
         return uint32_t(int32_t(bin - (bin + first_ > scaled ? 1.0 : 0.0))) % kBins;
+    }
+
+    // Returns the bin that holds a bin of a narrower range.
+    size_t of(const Bins& part, size_t bin) const {
+        const double ratio =
+            std::max(scale_ / part.scale_, 0x1p-60);  // Any less would round a negative bin up to zero.
+        return size_t(std::clamp(std::floor((part.first_ + bin) * ratio) - first_, 0.0, kBins - 1.0));
     }
 
   private:
@@ -87,7 +94,37 @@ double as_float(uint64_t word, size_t width) {
     return width == 8 ? std::bit_cast<double>(word) : std::bit_cast<float>(uint32_t(word));
 }
 
+double finite_or_zero(double number) { return std::isfinite(number) ? number : 0; }
+
+Bins bins_of(const Moments& moments) { return {finite_or_zero(moments.low), finite_or_zero(moments.high)}; }
+
 }  // namespace
+
+ColumnSummary merge_summaries(std::span<const ColumnSummary> parts) {
+    ColumnSummary all{0, {0, 0, kInfinity, -kInfinity, 0, 0, {}}, {UINT64_MAX, 0}, 0, 0, 0};
+    Moments& total = all.moments;
+    for (const auto& [missing, moments, extremes, items, missing_items, longest_list] : parts) {
+        all.missing += missing, all.items += items, all.missing_items += missing_items;
+        all.longest_list = std::max(all.longest_list, longest_list);
+        all.extremes = {std::min(all.extremes.low, extremes.low), std::max(all.extremes.high, extremes.high)};
+        total.count += moments.count, total.infinite += moments.infinite;
+        total.low = std::min(total.low, moments.low), total.high = std::max(total.high, moments.high);
+    }
+    const auto offset = [&](const Moments& part) { return part.count ? part.low - total.low + part.mean_offset : 0; };
+    total.mean_offset = sum(parts.data(), parts.size(), [&](const ColumnSummary& part) {
+        return offset(part.moments) * (part.moments.count / std::max(total.count, 1.0));
+    });
+    total.squares = sum(parts.data(), parts.size(), [&](const ColumnSummary& part) {
+        const double distance = offset(part.moments) - total.mean_offset;
+        return part.moments.squares + (part.moments.count ? distance * distance * part.moments.count : 0);
+    });
+    const Bins bins = bins_of(total);
+    for (const ColumnSummary& part : parts) {
+        const Bins own = bins_of(part.moments);
+        for (size_t bin = 0; bin < kBins; ++bin) total.histogram[bins.of(own, bin)] += part.moments.histogram[bin];
+    }
+    return all;
+}
 
 // `numbers` are the finite values. For the mean, the least of them stands in for each row that has none.
 void Summarizer::fill_spread(const Column& column, const Values& values, std::span<const double> numbers,

@@ -17,6 +17,17 @@ struct Extremes {
     uint64_t low, high;
 };
 
+// One column of a `Summary`, laid out as kernels/summarize.py does it.
+struct ColumnSummary {
+    int64_t missing;
+    Moments moments;
+    Extremes extremes;
+    int64_t items, missing_items, longest_list;
+};
+
+// As `merge_summaries` in stats/moments.py, for one column.
+ColumnSummary merge_summaries(std::span<const ColumnSummary> parts);
+
 class Summarizer {
   public:
     // Text has no moments, and only integers have extremes. With `count`, this returns the counts of integers, in
