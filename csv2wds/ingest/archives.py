@@ -4,6 +4,7 @@ Both are recognized by content, so a wrong or missing extension does no harm.
 """
 
 import io
+import os
 import zipfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from csv2wds.storage.compression import DECOMPRESSION_ERRORS, compression_of, de
 
 _READ_BYTES = 2 << 20
 _FIRST_READ_BYTES = 1 << 16  # Often only the start of a file is wanted.
+_LINE_SEARCH_BYTES = 1 << 14
 _MOST_COMPRESSION_LAYERS = 3
 _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 
@@ -34,10 +36,13 @@ class Member:
     packed: bool = False  # It is compressed or in an archive, so it can only be read from its start.
 
 
-def members(source: SourceFile, notices: Notices, content: bytes | None = None, start: int = 0) -> Generator[Member]:
+def members(
+    source: SourceFile, notices: Notices, content: bytes | None = None, start: int = 0, chunk_bytes: int = 0
+) -> Generator[Member]:
     """Yield the tables in a source file. Each can be read only until the next one is asked for.
 
     `content` is the whole file, if it has been fetched already. `start` is an offset in a file known to be plain.
+    With `chunk_bytes`, a plain file on disk comes in whole lines of about that size, which become chunks with no copy.
     """
     name, kind = source.name, source.format
     if content is not None and not is_packed(content):
@@ -55,7 +60,9 @@ def members(source: SourceFile, notices: Notices, content: bytes | None = None, 
         else:
             packed = is_packed(head)
             plain, what = _decompressed(stream, name, "file") if packed else (stream, "file")
-            yield Member(name, kind, source.partitions, _read_buffers(plain, name, what), stream.tell, packed)
+            is_on_disk = not packed and isinstance(stream.raw, io.FileIO) and stream.seekable()
+            buffers = _read_buffers(plain, name, what, chunk_bytes if is_on_disk else 0)
+            yield Member(name, kind, source.partitions, buffers, stream.tell, packed)
 
 
 def is_packed(head: bytes) -> bool:
@@ -104,15 +111,14 @@ def _decompressed(stream: IO[bytes], name: str, what: str) -> tuple[IO[bytes], s
     return stream, what
 
 
-def _read_buffers(stream: IO[bytes], name: str, what: str) -> Iterator[bytes]:
-    size = _FIRST_READ_BYTES
-    while True:
-        with _translate_read_errors(name, what):
-            buffer = stream.read(size)
-        if not buffer:
-            return
-        yield buffer
-        size = _READ_BYTES
+def _read_buffers(stream: IO[bytes], name: str, what: str, chunk_bytes: int = 0) -> Iterator[bytes]:
+    with _translate_read_errors(name, what):
+        size, offset = _FIRST_READ_BYTES, stream.tell() if chunk_bytes else 0
+        while buffer := stream.read(size):
+            yield buffer
+            size, offset = max(chunk_bytes or _READ_BYTES, _FIRST_READ_BYTES), offset + len(buffer)
+            if chunk_bytes:
+                size += os.pread(stream.fileno(), _LINE_SEARCH_BYTES, offset + size).find(b"\n") + 1
 
 
 @contextmanager

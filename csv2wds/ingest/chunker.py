@@ -85,7 +85,7 @@ class Chunker:
         yield previous
 
     def span_chunks(self, index: int, source: SourceFile, span: RowSpan, notices: Notices) -> Generator[Chunk]:
-        with closing(members(source, Notices(), start=span.start)) as opened:
+        with closing(members(source, Notices(), start=span.start, chunk_bytes=self.size)) as opened:
             member = next(opened)
             lines = LineReader(_first_bytes(member.buffers, span.end - span.start))
             template = Chunk(index, member.name, span.table, member.partitions, first_line=span.first_line)
@@ -172,7 +172,7 @@ class Chunker:
                 yield chunk, int(share * (source.size or 0))
                 row += records.num_rows
             return
-        for member in members(source, notices, content):
+        for member in members(source, notices, content, chunk_bytes=self.size):
             if opened := self.open_table(member, notices):
                 template = Chunk(index, member.name, opened.preamble.table, member.partitions, b"", opened.first_line)
                 chunks = split_rows(opened.lines, template, self._size_for(template.table))
@@ -194,7 +194,7 @@ def split_rows(lines: LineReader, template: Chunk, size: int) -> Iterator[Chunk]
         yield template
     # In one column a blank line is a missing value, but only if another value follows it. Until then it is counted.
     blanks_are_values, blanks = table.width == 1 and table.format == "csv", 0
-    while data := lines.take(wanted):
+    while data := lines.take(wanted, slack=size // 16):
         if table.dialect.quoting_unknown and (start := table.dialect.first_quoted_line(data)) is not None:
             lines.put_back(data, start)
             if not start:

@@ -109,7 +109,7 @@ def test_the_statistics_of_items_are_the_same():
         tally = Tally(table.schema, Limits(10_000, 1 << 20))
         summary = summarize(pa.concat_tables([table[:77], table[77:]]), tally)
         counts = {at: (each.sorted().values, each.sorted().counts.tolist()) for at, each in tally.totals().items()}
-        return [part.tobytes() for part in summary[1:]], counts
+        return summary.data, counts
 
     compiled = statistics()
     with portable():

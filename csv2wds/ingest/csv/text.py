@@ -61,13 +61,18 @@ class LineReader:
         self._unread: list[tuple[bytes, int]] = []  # buffers and where their unread part starts; the next is last
         self.offset = 0  # of the next byte
 
-    def take(self, size: int) -> bytes:
-        """Return `size` bytes and the rest of their last line: less at the end, or if a line passes the row limit."""
+    def take(self, size: int, slack: int = 0) -> bytes:
+        """Return `size` bytes and the rest of their last line: less at the end, or if a line passes the row limit.
+
+        Up to `slack` more bytes come too if they end both a line and a buffer, since a whole buffer needs no copy.
+        """
         parts: list[memoryview] = []
         have = 0
         while have <= size + ROW_LIMIT and not self.at_end():
             buffer, start = self._unread.pop()
             end = _next_line_end(buffer, start + max(0, size - have - 1))
+            if end is not None and len(buffer) - end <= slack and buffer.endswith(b"\n"):
+                end = len(buffer)
             parts.append(memoryview(buffer)[start:end])
             have += len(parts[-1])
             if end is not None:

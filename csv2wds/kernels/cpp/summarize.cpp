@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace csv2wds::encode {
 namespace {
@@ -132,8 +133,9 @@ void Summarizer::fill_spread(const Column& column, const Values& values, std::sp
     const double low = moments.low, count = moments.count = double(numbers.size());
     std::span<const double> by_row = numbers;
     const bool is_float = column.family == Family::Float;
-    const bool any_order_is_exact = !is_float && (moments.high - low) * count < 0x1p53;
-    if (numbers.size() < values.rows && !any_order_is_exact) {
+    // Then the integers themselves can be added, and in any order, which is several times as fast.
+    const bool is_exact = !is_float && -0x1p53 < low && moments.high < 0x1p53 && (moments.high - low) * count < 0x1p53;
+    if (numbers.size() < values.rows && !is_exact) {
         double* rows = by_row_.make_room(values.rows);
         const uint64_t* word = values.words.data();
         const double* number = numbers.data();
@@ -143,8 +145,11 @@ void Summarizer::fill_spread(const Column& column, const Values& values, std::sp
         }
         by_row = {rows, values.rows};
     }
-    const double mean = sum(by_row.data(), by_row.size(), [=](double x) { return x - low; }) / count;
-    moments.mean_offset = mean;
+    const uint64_t* words = values.words.data();
+    const double total =
+        is_exact ? double(std::accumulate(words, words + values.count, -uint64_t(int64_t(low)) * values.count))
+                 : sum(by_row.data(), by_row.size(), [=](double x) { return x - low; });
+    const double mean = moments.mean_offset = total / count;
     moments.squares =
         sum(numbers.data(), numbers.size(), [=](double x) { return (x - low - mean) * (x - low - mean); });
 }
