@@ -5,21 +5,32 @@ which Python represents file names that are not UTF-8.
 """
 
 import dataclasses
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
+_SCALARS = {str, int, float, bool, type(None)}
 
 
 def to_json(record: Any) -> Any:
     """Return plain dicts and lists. A field that is None is left out if None is its default."""
-    if isinstance(record, str | int | float):
+    if isinstance(record, list | tuple):
+        return [item if type(item) in _SCALARS else to_json(item) for item in record]
+    if not dataclasses.is_dataclass(record):
         return record
-    if dataclasses.is_dataclass(record):
-        values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
-        return {field.name: to_json(value) for field, value in values if value is not None or field.default is not None}
-    return [to_json(item) for item in record] if isinstance(record, list | tuple) else record
+    return {
+        name: value if type(value) in _SCALARS else to_json(value)
+        for name, is_optional in _fields(type(record))
+        if (value := getattr(record, name)) is not None or not is_optional
+    }
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, bool]]:
+    """Return each field's name, and whether its default is None."""
+    return [(field.name, field.default is None) for field in dataclasses.fields(kind)]
 
 
 def from_json(kind: type[T], value: object) -> T:

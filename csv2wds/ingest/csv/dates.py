@@ -41,7 +41,8 @@ _ONE_ORDER = (
     rf"(?:{_WEEKDAY},? )?{_MONTH}\.?[-/ ](?P<d>\d\d?)(?:st|nd|rd|th)?,?[-/ ](?P<Y>\d{{4}}){_CLOCK}",
 )
 # Each of those begins with a number and a separator, or names a month. This spares other cells five passes.
-_MAY_BE_DATE = rf"\d+[-/.].*|.*(?i:{'|'.join(_MONTHS)}).*\d.*"
+MAY_BE_DATE = rf"\d+[-/.].*|.*(?i:{'|'.join(_MONTHS)}).*\d.*"
+ANY_FORMAT = r"\D*\d.*"  # all that is known of a date under --date-format
 _DIRECTIVES = {
     **{letter: rf"(?P<{letter}>\d\d?)" for letter in "mdHMS"},
     "Y": r"(?P<Y>\d{4})",
@@ -69,7 +70,7 @@ class Instants(NamedTuple):
 def parse_instants(cells: pa.Array, date_format: str | None, order: int = Trait.DAY_FIRST) -> Instants:
     """Parse trimmed cells. `order` says how to read `01/02/2024`, and has no effect on the traits."""
     instants = Instants(*np.zeros((3, len(cells)), np.int64))
-    rest = np.flatnonzero(arrays.matches(cells, r"\D*\d.*" if date_format else _MAY_BE_DATE))
+    rest = np.flatnonzero(arrays.matches(cells, ANY_FORMAT if date_format else MAY_BE_DATE))
     for pattern in (_pattern(date_format) if date_format else _EITHER_ORDER, *_ONE_ORDER):
         if not len(rest):
             break

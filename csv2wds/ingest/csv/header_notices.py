@@ -112,9 +112,7 @@ def _about_cells(trial: DialectTrial, options: CsvOptions) -> Iterator[_Notice]:
     spaced = [cell for cell in later if cell != cell.strip(b" ")]
     if not options.trim and 2 * len(spaced) > len(later) and not all(map(header.is_value, spaced)):
         yield "indent", "spaces stand beside the separators, and text keeps them. To remove them, pass --trim."
-    text = [cell.strip() for row in trial.below[:50] for cell in row.cells[:50] if header.is_text(cell)]
-    wrapped = sum(len(cell) > 1 and cell[0] == cell[-1] == ord("'") for cell in text)
-    if options.quote is None and trial.dialect.quote != "'" and wrapped > 1 and 2 * wrapped >= len(text):
+    if options.quote is None and trial.dialect.quote != "'" and b"'" in trial.data and _is_single_quoted(trial):
         yield "apostrophes", """single quotes are kept as text. If they enclose cells, pass --quote "'"."""
     pair = trial.dialect.quote.encode() * 2
     if not options.keep_empty_text and pair and pair in trial.data and _quotes_empty_text(trial, pair):
@@ -122,6 +120,13 @@ def _about_cells(trial: DialectTrial, options: CsvOptions) -> Iterator[_Notice]:
             "empty text",
             f"a cell written {pair.decode()} is stored as missing. To store empty text, pass --keep-empty-text.",
         )
+
+
+def _is_single_quoted(trial: DialectTrial) -> bool:
+    """Tell whether single quotes enclose at least half of the first cells of text."""
+    text = [cell.strip() for row in trial.below[:50] for cell in row.cells[:50] if header.is_text(cell)]
+    wrapped = sum(len(cell) > 1 and cell[0] == cell[-1] == ord("'") for cell in text)
+    return wrapped > 1 and 2 * wrapped >= len(text)
 
 
 def _quotes_empty_text(trial: DialectTrial, pair: bytes) -> bool:

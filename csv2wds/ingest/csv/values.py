@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from csv2wds import arrays
 from csv2wds.arrays import Ints, Mask, matches
-from csv2wds.ingest.csv.dates import parse_instants
+from csv2wds.ingest.csv.dates import ANY_FORMAT, MAY_BE_DATE, parse_instants
 from csv2wds.ingest.csv.evidence import Trait
 from csv2wds.ingest.csv.missing import SPACES, is_marker
 from csv2wds.ingest.lists import look_of_lists
@@ -31,6 +31,7 @@ _NEARLY_NUMBER = (
 _NEARLY_DATE = r"\d\d?(?:/\d\d?/|-\d\d?-|\.\d\d\.|[- ][A-Za-z]{3}[- ])\d\d(?:\d\d)?(?: \d.*)?"
 _BOOLEAN = "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]"
 _HEXADECIMAL = "[-+]?0[xX][0-9a-fA-F]+"
+_NUMBER = rf"{_SIGN}[\d.,][\d.,_{_GAPS}]*(?:[eE][-+]?\d+)?|{_INFINITY}"  # or something that only looks like one
 # Apart from these two, all that is nearly a number, a date or a list has more in it than letters and digits.
 _NOTABLE_WORD = f"{_BOOLEAN}|{_HEXADECIMAL}|(?s:.*[^0-9A-Za-z].*)"
 
@@ -115,6 +116,18 @@ def _parse_times(
 
 def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
     cells = pc.utf8_trim(spellings, SPACES)
+    found = np.full(len(cells), Trait.VALUE, np.int64)
+    # One pass sets aside words and identifiers, which would otherwise take five.
+    may_be_date = ANY_FORMAT if options.date_format else MAY_BE_DATE
+    notable = np.flatnonzero(matches(cells, f"{_NUMBER}|{may_be_date}|{_NOTABLE_WORD}"))
+    found[notable] |= _notable_traits(arrays.pick(cells, notable), options)
+    found[arrays.among(cells, MISSING_MARKERS) | ~arrays.present(cells)] = Trait.MISSING
+    if options.markers:
+        found[is_marker(spellings, options.markers)] = Trait.MISSING
+    return found
+
+
+def _notable_traits(cells: pa.Array, options: CsvOptions) -> Ints:
     found = _number_traits(cells, options.thousands)
     # Under a format such as %Y%m%d, a cell can be both a number and a date.
     rest = np.arange(len(cells)) if options.date_format else np.flatnonzero(found == 0)
@@ -130,10 +143,6 @@ def _spelling_traits(spellings: pa.Array, options: CsvOptions) -> Ints:
         | matches(words, _NEARLY_DATE) * Trait.NEARLY_DATE
         | look_of_lists(words)
     )
-    found |= Trait.VALUE
-    found[arrays.among(cells, MISSING_MARKERS) | ~arrays.present(cells)] = Trait.MISSING
-    if options.markers:
-        found[is_marker(spellings, options.markers)] = Trait.MISSING
     return found
 
 
@@ -146,7 +155,7 @@ def _number_traits(cells: pa.Array, thousands: str | None) -> Ints:
         Trait.POINT | Trait.HAS_POINT | Trait.FRACTION_BY_POINT
     )
     rest = np.flatnonzero(found == 0)
-    rest = rest[matches(arrays.pick(cells, rest), rf"{_SIGN}[\d.,][\d.,_{_GAPS}]*(?:[eE][-+]?\d+)?|{_INFINITY}")]
+    rest = rest[matches(arrays.pick(cells, rest), _NUMBER)]
     for mark in (Trait.POINT, Trait.COMMA) if len(rest) else ():
         found[rest] |= _traits_under_mark(arrays.pick(cells, rest), mark, thousands)
     return found
