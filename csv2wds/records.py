@@ -18,18 +18,20 @@ def to_json(record: Any) -> Any:
     """Return plain dicts and lists. A field that is None is left out if None is its default."""
     if isinstance(record, list | tuple):
         return [item if type(item) in _SCALARS else to_json(item) for item in record]
-    if not dataclasses.is_dataclass(record):
+    if (fields := _fields(record.__class__)) is None:
         return record
     return {
         name: value if type(value) in _SCALARS else to_json(value)
-        for name, is_optional in _fields(type(record))
+        for name, is_optional in fields
         if (value := getattr(record, name)) is not None or not is_optional
     }
 
 
 @cache
-def _fields(kind: Any) -> list[tuple[str, bool]]:
-    """Return each field's name, and whether its default is None."""
+def _fields(kind: type) -> list[tuple[str, bool]] | None:
+    """Return the name of each field of a dataclass, and whether its default is None."""
+    if not dataclasses.is_dataclass(kind):
+        return None
     return [(field.name, field.default is None) for field in dataclasses.fields(kind)]
 
 
