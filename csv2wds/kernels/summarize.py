@@ -1,7 +1,7 @@
 """The statistics of one block.
 
 The order of the floating-point operations fixes the last digits of each stored mean and standard deviation, and so of
-normalized batches. cpp/summarize.cpp keeps to the same order.
+normalized batches. cpp/summarize.cpp keeps to the same order, here and in the merge of stats/moments.py.
 """
 
 from typing import NamedTuple, Self

@@ -42,6 +42,10 @@ class BlockRows:
     def of(cls, table: pa.Table, size: int = 0) -> Self:
         return cls([(SharedTable(table), 0, len(table))], len(table), size)
 
+    @property
+    def column_count(self) -> int:
+        return int(self.spans[0][0].arrow.num_columns)
+
     def add(self, table: SharedTable, start: int, stop: int, size: int) -> None:
         self.spans.append((table, start, stop))
         self.count += stop - start

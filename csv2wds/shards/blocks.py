@@ -106,7 +106,7 @@ class _BlockEncoder:
             key += len(table)
 
     def _as_files(self, blocks: Sequence[BlockRows], key: int, count: bool) -> Iterator[EncodedBlock]:
-        if blocks[0].spans[0][0].arrow.num_columns > len(self._schema):
+        if blocks[0].column_count > len(self._schema):
             blocks = [BlockRows.of(self._stored(rows.to_arrow())) for rows in blocks]
         for encoded in self._parquet.encode(blocks, self._tally, count=count):
             encoded.member[: tar.RECORD] = tar.header(self._key_prefix, key, "parquet", encoded.size)

@@ -14,7 +14,7 @@ from csv2wds import kernels
 from csv2wds.kernels import encode
 from csv2wds.kernels.count import Limits, Tally
 from csv2wds.kernels.encode import RECORD, ParquetEncoder
-from csv2wds.kernels.summarize import Summary, summarize
+from csv2wds.kernels.summarize import BINS, HISTOGRAM, Summary, summarize
 from csv2wds.kernels.tables import BlockRows, RowSizes, SharedTable
 from csv2wds.stats.moments import merge_summaries
 
@@ -268,3 +268,20 @@ def test_summaries_are_merged_as_on_the_portable_path(monkeypatch, parts):
     compiled = described(merge_summaries(summaries))
     monkeypatch.setattr(kernels, "COMPILED", False)
     assert compiled == described(merge_summaries(summaries))
+
+
+def test_moments_that_no_values_could_have_stay_within_the_histogram():
+    odd = [np.nan, np.inf, -np.inf, 1.7e308, -1.7e308, 5e-324, 0, 1]
+    parts = [Summary.blank(1, 2000) for _ in range(3)]
+    for seed, part in enumerate(parts):
+        part.moments[:] = np.random.default_rng(seed).choice(odd, part.moments.shape)
+        part.moments[:, HISTOGRAM] = 1
+    assert (merge_summaries(parts).moments[:, HISTOGRAM].sum(axis=1) == 3 * BINS).all()
+
+
+def test_integers_too_large_to_add_as_floats_get_the_portable_mean(compare):
+    rng = np.random.default_rng(0)
+    for low in (-(2**53) - 2, -(2**53) + 1, 2**53 - 900, 2**53 - 2, 2**62):
+        columns = {str(spread): low + rng.integers(0, spread, 1000) for spread in (1, 800, 2**43, 2**44)}
+        table = pa.table({name: pa.array(values, mask=values % 7 == 3) for name, values in columns.items()})
+        assert compare([table]) == 0

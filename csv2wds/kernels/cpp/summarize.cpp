@@ -44,11 +44,12 @@ class Bins {
         return uint32_t(int32_t(bin - (bin + first_ > scaled ? 1.0 : 0.0))) % kBins;
     }
 
-    // Returns the bin that holds a bin of a narrower range.
+    // Returns the bin that holds a bin of a narrower range. A range may come from a damaged manifest, and give NaN.
     size_t of(const Bins& part, size_t bin) const {
-        const double ratio =
-            std::max(scale_ / part.scale_, 0x1p-60);  // Any less would round a negative bin up to zero.
-        return size_t(std::clamp(std::floor((part.first_ + bin) * ratio) - first_, 0.0, kBins - 1.0));
+        // Any less would round a negative bin up to zero.
+        const double ratio = std::max(scale_ / part.scale_, 0x1p-60);
+        const double found = std::floor((part.first_ + bin) * ratio) - first_;
+        return found > 0 ? size_t(std::min(found, kBins - 1.0)) : 0;
     }
 
   private:
