@@ -12,12 +12,13 @@ from tools.bench.races import Bench, Convert, Figures
 _BUILDS = ("compiled", "portable", "0.1.0")
 _SAMPLES_A_SECOND = 250
 _CONVERSIONS = """
-import sys, time
+import os, sys, time
 from csv2wds import convert
 began = time.process_time()
-for _ in range(5):
+for _ in range(20):
     convert(*sys.argv[1:], overwrite=True)
-print("CPU seconds:", time.process_time() - began)
+print("CPU seconds:", time.process_time() - began, flush=True)
+os._exit(0)
 """
 
 
@@ -34,7 +35,7 @@ def run(bench: Bench) -> Figures:
 
 
 def _gil_share(corpus: Corpus, scratch: Path) -> float:
-    """py-spy samples whichever thread holds the GIL. Imports are left out, as they are of the CPU time."""
+    """py-spy samples whichever thread holds the GIL. Imports and exit are left out, as they are of the CPU time."""
     record = ["record", "--gil", "--nonblocking", f"--rate={_SAMPLES_A_SECOND}", "--format=raw", "--output"]
     profile, program = scratch / "gil.txt", [sys.executable, "-c", _CONVERSIONS, corpus.csv, scratch / "gil"]
     said = subprocess.run(["py-spy", *record, profile, "--", *program], capture_output=True, text=True).stdout
