@@ -29,7 +29,7 @@ from csv2wds.types import BYTES, STRING, ListType
 
 
 @dataclass
-class _ParseResult(Findings):
+class ParseResult(Findings):
     """The rows of some chunks, and all that was learned from them."""
 
     certain_error: str | None = None  # for the first row that is bad whatever types are inferred
@@ -61,9 +61,9 @@ class ChunkParser:
     def with_evidence(self, evidence: Evidence) -> "ChunkParser":
         return replace(self, inferred=infer_schema(self.columns.names, evidence, self.inferred.fixed, self.options))
 
-    def parse(self, chunks: Sequence[Chunk]) -> _ParseResult:
+    def parse(self, chunks: Sequence[Chunk]) -> ParseResult:
         """Parse chunks together. They must have one format, and the same keys in their `key=value` folders."""
-        result = _ParseResult(sources={chunk.source for chunk in chunks})
+        result = ParseResult(sources={chunk.source for chunk in chunks})
         if not chunks:
             return result
         cells = self._read_cells(chunks, result.notices)
@@ -157,7 +157,7 @@ class ChunkParser:
                     evidence.escaped_nulls[column] = cells.example_in(int(found.argmax()), "\\N")
         return evidence
 
-    def _table(self, cells: Cells, traits: Mapping[int, Ints], result: _ParseResult) -> pa.Table:
+    def _table(self, cells: Cells, traits: Mapping[int, Ints], result: ParseResult) -> pa.Table:
         """Return the values of all columns, and reject the rows with a cell that does not fit."""
         count, parsed = len(self.columns.names), cells.parsed
         if parsed and len(parsed.columns) == count and not cells.columns:
@@ -168,7 +168,7 @@ class ChunkParser:
                 columns[column] = self._convert(cells, column, traits.get(column), result)
         return pa.Table.from_arrays([columns[column] for column in range(count)], schema=self.inferred.schema)
 
-    def _convert(self, cells: Cells, column: int, traits: Ints | None, result: _ParseResult) -> pa.Array:
+    def _convert(self, cells: Cells, column: int, traits: Ints | None, result: ParseResult) -> pa.Array:
         type, array = self.inferred.types[column], cells.columns.get(column)
         if array is None:
             return pa.nulls(cells.row_count, type.arrow)

@@ -7,7 +7,7 @@ from functools import partial
 from operator import call
 
 from csv2wds.errors import Error
-from csv2wds.ingest.chunk_parser import ChunkParser
+from csv2wds.ingest.chunk_parser import ChunkParser, ParseResult
 from csv2wds.ingest.chunker import Chunker
 from csv2wds.ingest.csv.evidence import Evidence
 from csv2wds.ingest.discovery import REQUESTS_AT_ONCE, SourceFile
@@ -34,7 +34,7 @@ def read_unit(
     ahead = max(2, min(pool.threads + 1, _BYTES_AHEAD // chunker.size))
     chunks = _chunks(chunker, unit, findings.notices)
     # Each call takes `parser` as it is by then, so that later chunks profit from what earlier ones showed.
-    calls = (partial(parser.parse, group) for group in _grouped(chunks, chunker.size, ahead))
+    calls = (partial(_parse, parser, group, unit) for group in _grouped(chunks, chunker.size, ahead))
     with closing(chunks), closing(pool.map(call, calls, ahead)) as results:
         for result in results:
             findings.notices.update(result.notices)
@@ -45,9 +45,7 @@ def read_unit(
                 if result.guess_in_doubt or parser.inferred != guess.inferred:
                     parser = replace(parser, evidence_only=True)
             if error := result.certain_error if parser.evidence_only else result.error:
-                for source in (unit.sources[index - unit.first] for index in sorted(result.sources)):
-                    if unit.span or not _is_small(source):  # The bad row may be where two versions meet.
-                        source.require_unchanged()
+                _require_unchanged(unit, result.sources)
                 raise Error(error)
             if result.rows and not parser.evidence_only:
                 yield result.rows
@@ -65,6 +63,21 @@ def survey_chunks(parser: ChunkParser, chunks: Sequence[Chunk], size: int) -> li
     """Return the evidence of a sample. Its chunks are parsed together, since most of the cost is for each column."""
     sampler = replace(parser, evidence_only=True)
     return [sampler.parse(group).evidence for group in _grouped(iter(chunks), size, 0)]
+
+
+def _parse(parser: ChunkParser, chunks: Sequence[Chunk], unit: FileUnit) -> ParseResult:
+    try:
+        return parser.parse(chunks)
+    except Error:
+        _require_unchanged(unit, {chunk.source for chunk in chunks})
+        raise
+
+
+def _require_unchanged(unit: FileUnit, indices: set[int]) -> None:
+    """Call this before blaming rows of these sources: the fault may be where two versions of a file meet."""
+    for source in (unit.sources[index - unit.first] for index in sorted(indices)):
+        if unit.span or not _is_small(source):
+            source.require_unchanged()
 
 
 def _chunks(chunker: Chunker, unit: FileUnit, notices: Notices) -> Generator[Chunk]:

@@ -28,6 +28,7 @@ def _small_pieces(monkeypatch):
     monkeypatch.setattr("csv2wds.ingest.files._CHUNK_BYTES", 32 << 10)
     monkeypatch.setattr("csv2wds.ingest.reader._SMALL_FILE_BYTES", 1024)
     monkeypatch.setattr("csv2wds.ingest.archives._READ_BYTES", 32 << 10)
+    monkeypatch.setattr("csv2wds.shards.blocks._GROUP_BYTES", 6 << 10)
 
 
 @cache
@@ -96,6 +97,19 @@ def test_a_file_that_changes_is_an_error_that_names_it_and_leaves_nothing(tmp_pa
         source = path if place == "disk" else f"{serve(tmp_path)}/{name}"
         convert_during(lambda: CHANGES[change](path), source, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("data.jsonl", b'{"another key": 1}\n'), ("data.jsonl", b'{"id": {"a": 1}}\n'), ("data.csv", b"\x81\x8d,1\n")],
+    ids=["a new key", "a nested object", "another encoding"],
+)
+def test_a_fault_that_the_change_brought_is_blamed_on_the_change(tmp_path, name, line):
+    path, lines = write_old(tmp_path / name), content(name, 1).splitlines(keepends=True)
+    with changed(name):
+        convert_during(
+            lambda: overwrite(path, b"".join([*lines[:-100], line, *lines[-100:] * 300])), path, tmp_path / "out"
+        )
 
 
 @pytest.mark.slow

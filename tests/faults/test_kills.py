@@ -92,7 +92,7 @@ def test_a_kill_at_any_step_leaves_the_old_or_the_new_and_a_rerun_finishes(sourc
 
 
 def test_a_kill_before_or_after_a_surprise_in_the_types_changes_nothing(tmp_path):
-    rows = 600_000
+    rows = 1_800_000  # so many that a shard is written while the surprise is still unread
     values = [*map(str, range(rows))]
     values[rows * 7 // 8] = "0.5"
     (source := tmp_path / "a.csv").write_text("x,padding\n" + ",some words of text\n".join(values) + ",end\n")

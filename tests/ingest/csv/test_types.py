@@ -262,6 +262,6 @@ def test_the_passes_that_rule_out_plain_words_change_no_trait(monkeypatch):
     cells = pa.array([*cells, "1Jan2024", "Mon, 1 May 2024", "Sept. 3rd, 2024 1pm", "2024.01.02", "1/2/2024T10"])
     (found,) = values.classify([cells], CsvOptions(), point_is_decimal=True)
     monkeypatch.setattr(values, "_NOTABLE_WORD", "(?s:.*)")
-    monkeypatch.setattr(dates, "_MAY_BE_DATE", "(?s:.*)")
+    monkeypatch.setattr(dates, "MAY_BE_DATE", "(?s:.*)")
     assert found.tolist() == values.classify([cells], CsvOptions(), point_is_decimal=True)[0].tolist()
     assert all(found[-5:] & Trait.TIME)
