@@ -1,4 +1,7 @@
-"""For the sources and arguments that 0.1.0 took, the types, rows, stored bytes, batches and states stay the same."""
+"""For the sources and arguments that 0.1.0 took, the types, rows, stored bytes, batches and states stay the same.
+
+The bytes of identifiers are the exception, and with them the fingerprint: 0.1.0 compressed those. No case has any.
+"""
 
 import json
 from pathlib import Path
