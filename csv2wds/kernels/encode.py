@@ -86,7 +86,7 @@ class ParquetEncoder:
             if letter == _LETTERS["dictionary"] and text_bytes(values) < _LONG_TEXT_BYTES * len(values):
                 encoded, most_distinct = values.dictionary_encode(), len(values) // 4
                 if _are_identifiers(values):
-                    storage[path], most_distinct = _LETTERS["plain"], 3 * len(values) // 4
+                    storage[path], most_distinct = _LETTERS["plain"], 7 * len(values) // 8
                 if len(encoded.dictionary) <= most_distinct:
                     repeating.append(path)
                     # A stored schema would say "dictionary", and so give readers a type that varies with the block.

@@ -184,12 +184,12 @@ def test_identifiers_are_told_from_other_text_and_encoded_as_on_the_portable_pat
     rng, rows = np.random.default_rng(0), 1200
     columns = {}
     for length in (7, 8, 9, 16, 17, 36, 99, 100):
-        for distinct in (30, 300, 301, 900, 901, rows):
+        for distinct in (30, 300, 301, 1050, 1051, rows):
             words = [rng.bytes(length).hex()[:length] for _ in range(distinct)]
             columns[f"{distinct} of {length}"] = [words[row % distinct] for row in range(rows)]
     for shared in range(12):  # LZ4 takes a quarter off somewhere along these.
         columns[f"{shared} shared"] = ["é" * shared + rng.bytes(8).hex() for _ in range(rows)]
-    hashes = columns["900 of 16"]
+    hashes = columns["1050 of 16"]
     for row in (0, 255, 256):
         columns[f"longer at {row}"] = [*hashes[:row], "x" * 500, *hashes[row + 1 :]]
     for present in (255, 256, 1000):
@@ -203,6 +203,10 @@ def test_blocks_that_need_several_pages_are_left_to_pyarrow_and_still_counted_on
     expected = pa.__version__ == PINNED_PYARROW
     assert compare([random_table(np.random.default_rng(0), [pa.int64(), pa.string()], 20_001)]) == expected
     assert compare([pa.table({"large dictionary": ["x" * (1 << 20), *["y"] * 15_000]})]) == expected
+    for length, declined in ((96, 0), (97, expected)):  # The dictionary comes to just under 1 MiB, and just over.
+        rng = np.random.default_rng(0)
+        hashes = [rng.bytes(length).hex()[:length] for _ in range(10_485)]
+        assert compare([pa.table({"hashes": hashes + hashes[:2000]})]) == declined
 
 
 def test_another_version_of_pyarrow_writes_the_blocks_itself_if_its_bytes_differ(monkeypatch):

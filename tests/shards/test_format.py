@@ -140,8 +140,8 @@ def test_the_bytes_do_not_depend_on_threads_or_on_how_the_rows_arrive(tmp_path):
     ("spell", "distinct", "compression", "has_dictionary"),
     [
         (digest, 1000, "UNCOMPRESSED", False),
-        (digest, 751, "UNCOMPRESSED", False),
-        (digest, 750, "UNCOMPRESSED", True),
+        (digest, 876, "UNCOMPRESSED", False),
+        (digest, 875, "UNCOMPRESSED", True),
         (lambda number: digest(number)[:8], 750, "UNCOMPRESSED", True),
         (digest, 50, "LZ4", True),
         (lambda number: digest(number)[:7], 750, "LZ4", False),

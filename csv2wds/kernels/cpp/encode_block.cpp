@@ -83,7 +83,7 @@ Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally,
         if (family == Family::Text) {
             repeats = storage == Storage::Dictionary && values.text_size < kLongTextBytes * block.rows;
             size_t most_distinct = block.rows / 4;
-            if (repeats && are_identifiers(values)) storage = Storage::Plain, most_distinct = 3 * block.rows / 4;
+            if (repeats && are_identifiers(values)) storage = Storage::Plain, most_distinct = 7 * block.rows / 8;
             if (repeats || count) {
                 uint32_t* positions = dictionary.positions.make_room(values.count);
                 dictionary.table.index(values, count ? values.count : most_distinct, positions);
@@ -93,7 +93,8 @@ Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally,
         }
         if (count) tally->columns[first + index].add(counted, table.long_text(), tally->most_values, tally->most_bytes);
 
-        const bool outgrown = repeats && table.text_size() + 4 * counted.size() >= ParquetWriter::kDictionaryLimit;
+        const auto is_full = [&](size_t text) { return text + 4 * counted.size() >= ParquetWriter::kDictionaryLimit; };
+        const bool outgrown = repeats && is_full(values.text_size) && is_full(table.text_size());
         if (outgrown || values.text_size > kMostTextBytes) writer.reset();
         if (writer && !writer->add(column, values, storage, repeats ? &dictionary : nullptr)) writer.reset();
     }
