@@ -1,7 +1,4 @@
-"""For the sources and arguments that 0.1.0 took, the types, rows, stored bytes, batches and states stay the same.
-
-The bytes of identifiers are the exception, and with them the fingerprint: 0.1.0 compressed those. No case has any.
-"""
+"""For the sources and arguments that 0.1.0 took, the types, rows, stored bytes, batches and states stay the same."""
 
 import json
 from pathlib import Path

@@ -20,9 +20,8 @@ from csv2wds.types import ListType, column_type, column_types
 RECORD = 512  # A tar header takes one record, and contents are padded to whole ones.
 
 _PROBED_COLUMNS, _PROBED_ROWS = 16, 1024
-_LONG_TEXT_BYTES = 100  # Text of this average size gets no dictionary, and is always compressed.
-_PROBED_TEXTS = 256
-_SHORTEST_IDENTIFIER = 8  # Each value has 4 bytes of length before it, which is too much to leave beside a shorter one.
+# Text is stored with a dictionary if it is shorter than this on average, and each value occurs at least this often.
+_LONG_TEXT_BYTES, _LEAST_REPEATS = 100, 4
 _LETTERS = {"delta": "d", "plain": "p", "lz4": "z", "dictionary": "y"}
 _NO_ROW_GROUPS = b"\x16\x00\x19\x0c"  # In the footer of an empty file: its count of rows, and its list of groups.
 
@@ -84,10 +83,8 @@ class ParquetEncoder:
             if kind := self._lists.get(index):
                 columns[index], values = kind.without_length(values), values.flatten()
             if letter == _LETTERS["dictionary"] and text_bytes(values) < _LONG_TEXT_BYTES * len(values):
-                encoded, most_distinct = values.dictionary_encode(), len(values) // 4
-                if _are_identifiers(values):
-                    storage[path], most_distinct = _LETTERS["plain"], 7 * len(values) // 8
-                if len(encoded.dictionary) <= most_distinct:
+                encoded = values.dictionary_encode()
+                if _LEAST_REPEATS * len(encoded.dictionary) <= len(values):
                     repeating.append(path)
                     # A stored schema would say "dictionary", and so give readers a type that varies with the block.
                     columns[index] = columns[index] if self._store_schema or kind else encoded
@@ -137,19 +134,6 @@ def _lz4_halves(floats: pa.Table) -> bool:
     return 2 * sum(len(pa.compress(probe, "lz4_raw")) for probe in probes) < sum(map(len, probes))
 
 
-def _are_identifiers(text: pa.Array) -> bool:
-    """Test whether the first values are like hashes: of one length, and not a quarter shorter with LZ4.
-
-    LZ4 is at its slowest on those, and finds little but their lengths and the repeats that a dictionary finds too.
-    """
-    first = text.drop_null()[:_PROBED_TEXTS].view(pa.binary()).to_pylist()
-    length, *others = set(map(len, first)) or {0}
-    if len(first) < _PROBED_TEXTS or others or length < _SHORTEST_IDENTIFIER:
-        return False
-    page = b"".join(length.to_bytes(4, "little") + value for value in first)
-    return 4 * len(pa.compress(page, "lz4_raw")) >= 3 * _PROBED_TEXTS * length
-
-
 @cache
 def _kernel_writes_as_pyarrow() -> bool:
     """Return whether the kernel's bytes are those of the pyarrow that is installed, on a block with each kind of page.
@@ -163,9 +147,8 @@ def _kernel_writes_as_pyarrow() -> bool:
     narrow, flags, times = integers.cast(pa.int16()), from_numpy(row % 50 < 19), integers.view(pa.timestamp("us"))
     noise = from_numpy(np.sin(np.maximum(row, 10)), times.type)  # which LZ4 shrinks by less than 1%
     columns = [integers, narrow, from_numpy(row / 7), flags, times, noise, text, few, long, pa.nulls(1200, text.type)]
-    columns += [from_numpy(10**8 + (row % count) ** 3 * 7919 % 10**8).cast(text.type) for count in (600, 1200)]
     lists = pa.ListArray.from_arrays(from_numpy(np.arange(1201, dtype=np.int32) // 3 * 3), integers, mask=flags)
-    table = pa.Table.from_arrays([*columns, lists], names=list("abcdefghijklm"))
+    table = pa.Table.from_arrays([*columns, lists], names=list("abcdefghijk"))
     encoder = ParquetEncoder(table.schema)
     rows = BlockRows.of(table).compiled()
     ((member, size, _),) = kernels.native.encode_blocks([rows], encoder._layout, None, 0)

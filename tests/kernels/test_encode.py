@@ -180,33 +180,10 @@ def test_a_page_that_barely_shrinks_is_stored_as_pyarrow_stores_it(compare):
     assert compare([pa.table({"text": ["a" * run + noise[run:]]}) for run in range(60)]) == 0
 
 
-def test_identifiers_are_told_from_other_text_and_encoded_as_on_the_portable_path(compare):
-    rng, rows = np.random.default_rng(0), 1200
-    columns = {}
-    for length in (7, 8, 9, 16, 17, 36, 99, 100):
-        for distinct in (30, 300, 301, 1050, 1051, rows):
-            words = [rng.bytes(length).hex()[:length] for _ in range(distinct)]
-            columns[f"{distinct} of {length}"] = [words[row % distinct] for row in range(rows)]
-    for shared in range(12):  # LZ4 takes a quarter off somewhere along these.
-        columns[f"{shared} shared"] = ["é" * shared + rng.bytes(8).hex() for _ in range(rows)]
-    hashes = columns["1050 of 16"]
-    for row in (0, 255, 256):
-        columns[f"longer at {row}"] = [*hashes[:row], "x" * 500, *hashes[row + 1 :]]
-    for present in (255, 256, 1000):
-        columns[f"{present} present"] = pa.array(hashes, mask=rng.permutation(rows) >= present)
-    table = pa.table(columns)
-    zoned = table.append_column("zoned", pa.array(range(rows), pa.timestamp("us", "Europe/Oslo")))
-    assert compare([table, table[:255], table[:256]]) == compare([zoned]) == 0
-
-
 def test_blocks_that_need_several_pages_are_left_to_pyarrow_and_still_counted_once(compare):
     expected = pa.__version__ == PINNED_PYARROW
     assert compare([random_table(np.random.default_rng(0), [pa.int64(), pa.string()], 20_001)]) == expected
     assert compare([pa.table({"large dictionary": ["x" * (1 << 20), *["y"] * 15_000]})]) == expected
-    for length, declined in ((96, 0), (97, expected)):  # The dictionary comes to just under 1 MiB, and just over.
-        rng = np.random.default_rng(0)
-        hashes = [rng.bytes(length).hex()[:length] for _ in range(10_485)]
-        assert compare([pa.table({"hashes": hashes + hashes[:2000]})]) == declined
 
 
 def test_another_version_of_pyarrow_writes_the_blocks_itself_if_its_bytes_differ(monkeypatch):

@@ -2,7 +2,6 @@ import io
 import json
 import tarfile
 import threading
-from hashlib import md5
 
 import numpy as np
 import pyarrow as pa
@@ -35,10 +34,6 @@ def tables(draw):
     rows, kinds = draw(st.integers(1, 9)), draw(st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=5))
     cells = [draw(st.lists(st.none() | VALUES[kind], min_size=rows, max_size=rows)) for kind in kinds]
     return pa.table({f'c"{at}.': pa.array(*column) for at, column in enumerate(zip(cells, kinds, strict=True))})
-
-
-def digest(number):
-    return md5(b"%d" % number).hexdigest()
 
 
 def shards(folder):
@@ -134,29 +129,3 @@ def test_the_bytes_do_not_depend_on_threads_or_on_how_the_rows_arrive(tmp_path):
     )
     first, second = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab")
     assert first == second
-
-
-@pytest.mark.parametrize(
-    ("spell", "distinct", "compression", "has_dictionary"),
-    [
-        (digest, 1000, "UNCOMPRESSED", False),
-        (digest, 876, "UNCOMPRESSED", False),
-        (digest, 875, "UNCOMPRESSED", True),
-        (lambda number: digest(number)[:8], 750, "UNCOMPRESSED", True),
-        (digest, 50, "LZ4", True),
-        (lambda number: digest(number)[:7], 750, "LZ4", False),
-        (lambda number: digest(number)[number % 2 :], 750, "LZ4", False),
-        ("customer-{:09}".format, 750, "LZ4", False),
-    ],
-)
-def test_only_text_like_hashes_is_left_uncompressed(tmp_path, spell, distinct, compression, has_dictionary):
-    values = [spell(row % distinct) for row in range(1000)]
-    data = csv2wds.convert(pa.table({"id": values, "ids": [[value] for value in values]}), tmp_path)
-    with tarfile.open(*shards(tmp_path)) as tar:
-        group = pq.read_metadata(tar.extractfile(tar.next())).row_group(0)
-    for column in map(group.column, range(2)):
-        assert (column.compression, column.has_dictionary_page) == (compression, has_dictionary)
-    coded = csv2wds.Categorical("id")
-    (batch,) = csv2wds.Loader(data, 1000, columns={"id": "id", "ids": "ids", "code": coded}, shuffle=False)
-    assert (batch["id"], batch["ids"]) == (values, [[value] for value in values])
-    assert len(set(zip(values, batch["code"].tolist(), strict=True))) == len(batch["code"].unique()) == distinct

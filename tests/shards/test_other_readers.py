@@ -1,7 +1,6 @@
 """Blocks are plain Parquet, which other programs read to the same values."""
 
 import tarfile
-from hashlib import md5
 
 import duckdb
 import numpy as np
@@ -30,10 +29,6 @@ def test_every_type_reads_back_the_same(tmp_path, reader, rows, missing):
     table = random_table(rng, [*types, pa.timestamp("us", "UTC")], rows, missing)
     table = table.append_column("distinct text", pa.array([f"row {row} of many" for row in range(rows)]))
     table = table.append_column("floats that compress", pa.array(np.arange(rows) // 100 / 4))
-    for distinct in (rows // 2 + 1, 99 * rows):
-        picks = rng.integers(0, distinct, rows).tolist()
-        hashes = [md5(b"%d" % pick).hexdigest() for pick in picks]
-        table = table.append_column(f"hashes of {distinct}", pa.array(hashes, pa.string(), rng.random(rows) < missing))
     csv2wds.convert(table, tmp_path / "data", quiet=True)
     with tarfile.open(tmp_path / "data/shard-000000.tar") as shard:
         for member in shard:

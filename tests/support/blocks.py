@@ -19,7 +19,6 @@ STYLES = {
         "plain": {"compression": "none"},
         "lz4": {"compression": "lz4"},
         "dictionary": {"compression": "lz4", "dictionary": True},
-        "identifiers": {"compression": "none", "dictionary": True},
         "pages": {"compression": "lz4", "delta": True, "dictionary": True, "data_page_size": 64},
     }.items()
 }

@@ -8,8 +8,8 @@
 namespace csv2wds::encode {
 namespace {
 
-// The rules for text, as in kernels/encode.py.
-constexpr size_t kLongTextBytes = 100, kProbedTexts = 256, kShortestIdentifier = 8;
+// The rule for dictionaries, as in kernels/encode.py.
+constexpr size_t kLongTextBytes = 100, kLeastRepeats = 4;
 constexpr size_t kMostTextBytes = 1 << 30;  // Sizes in a page's header have 31 bits.
 
 constexpr size_t kProbedValues = 1024;
@@ -40,20 +40,6 @@ bool lz4_halves(const Block& block, std::span<const size_t> probed) {
     return 2 * after < before;
 }
 
-// As `_are_identifiers` in kernels/encode.py.
-bool are_identifiers(const Values& values) {
-    if (values.count < kProbedTexts) return false;
-    const std::span<const uint64_t> pieces(values.words.data(), kProbedTexts);
-    const uint32_t length = uint32_t(pieces[0]);
-    const auto has_length = [=](uint64_t piece) { return uint32_t(piece) == length; };
-    if (length < kShortestIdentifier || !std::ranges::all_of(pieces, has_length)) return false;
-    const size_t size = kProbedTexts * (4 + size_t{length});
-    Scratch<uint8_t> plain, compressed;
-    uint8_t *end = plain.make_room(size), *out = compressed.make_room(lz4_room(size));
-    for (const uint64_t piece : pieces) end = put_text(end, values.text + (piece >> 32), length);
-    return 4 * size_t(lz4_compress(plain.data(), size, out) - out) >= 3 * kProbedTexts * length;
-}
-
 }  // namespace
 
 Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally, size_t first) {
@@ -77,13 +63,12 @@ Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally,
         summary.missing = int64_t(values.rows - values.count);
         auto counted = summarizer.summarize(column, values, count, summary.moments, summary.extremes);
 
-        Storage storage = writer ? Storage{letters[index]} : Storage::Plain;
+        const Storage storage = writer ? Storage{letters[index]} : Storage::Plain;
         const ValueTable& table = dictionary.table;
+        const size_t most_distinct = block.rows / kLeastRepeats;
         bool repeats = false;
         if (family == Family::Text) {
             repeats = storage == Storage::Dictionary && values.text_size < kLongTextBytes * block.rows;
-            size_t most_distinct = block.rows / 4;
-            if (repeats && are_identifiers(values)) storage = Storage::Plain, most_distinct = 7 * block.rows / 8;
             if (repeats || count) {
                 uint32_t* positions = dictionary.positions.make_room(values.count);
                 dictionary.table.index(values, count ? values.count : most_distinct, positions);
@@ -93,8 +78,7 @@ Encoded encode_block(const Block& block, const FileLayout* layout, Tally* tally,
         }
         if (count) tally->columns[first + index].add(counted, table.long_text(), tally->most_values, tally->most_bytes);
 
-        const auto is_full = [&](size_t text) { return text + 4 * counted.size() >= ParquetWriter::kDictionaryLimit; };
-        const bool outgrown = repeats && is_full(values.text_size) && is_full(table.text_size());
+        const bool outgrown = repeats && table.text_size() + 4 * counted.size() >= ParquetWriter::kDictionaryLimit;
         if (outgrown || values.text_size > kMostTextBytes) writer.reset();
         if (writer && !writer->add(column, values, storage, repeats ? &dictionary : nullptr)) writer.reset();
     }

@@ -93,14 +93,8 @@ ParquetWriter::ParquetWriter(const Block& block, const FileLayout& layout) : blo
     chunks_end_ = chunks_.make_room(chunks);
 }
 
-// Returns the page's new size.
-size_t ParquetWriter::compress_page(size_t size) {
-    uint8_t* const out = compressed_.make_room(lz4_room(size));
-    return lz4_compress(page_.data(), size, out) - out;
-}
-
 // This and the next return the page's size with its header, before compression.
-size_t ParquetWriter::put_dictionary_page(const ValueTable& table, bool compress) {
+size_t ParquetWriter::put_dictionary_page(const ValueTable& table) {
     uint8_t* end = page_.data();
     for (const Counted& value : table.values()) {
         end = store(end, value.size);
@@ -108,19 +102,24 @@ size_t ParquetWriter::put_dictionary_page(const ValueTable& table, bool compress
         end += value.size;
     }
     const size_t size = end - page_.data(), start = position();
-    const size_t stored = compress ? compress_page(size) : size;
+    uint8_t* compressed = compressed_.make_room(lz4_room(size));
+    const size_t stored = lz4_compress(page_.data(), size, compressed) - compressed;
     Thrift header(out_);
     header.i32(1, kDictionaryPage).i32(2, size).i32(3, stored);
     header.nested(7).i32(1, table.values().size()).i32(2, kPlain).flag(3, false).end();
     header.end();
-    out_ = put_bytes(out_, (compress ? compressed_ : page_).data(), stored);
+    out_ = put_bytes(out_, compressed, stored);
     return position() - start - stored + size;
 }
 
 size_t ParquetWriter::put_data_page(const Values& values, int encoding, size_t size, bool compress) {
     const size_t levels = levels_.size();
-    size_t stored = compress ? compress_page(size) : size;
-    if (100 * stored > 99 * size) stored = size;  // A saving of less than 1% is not worth decoding.
+    size_t stored = size;
+    if (compress) {
+        uint8_t* compressed = compressed_.make_room(lz4_room(size));
+        stored = lz4_compress(page_.data(), size, compressed) - compressed;
+        if (100 * stored > 99 * size) stored = size;  // A saving of less than 1% is not worth decoding.
+    }
     const size_t start = position();
     Thrift header(out_);
     header.i32(1, kDataPageV2).i32(2, levels + size).i32(3, levels + stored);
@@ -137,8 +136,7 @@ bool ParquetWriter::add(const Column& column, const Values& values, Storage stor
     uint8_t* end = page_.make_room(values_room(column, values.rows));
     const uint64_t* words = values.words.data();
     const size_t start = position(), width = std::max<size_t>(4, column.width);
-    const bool compress = storage == Storage::Lz4 || storage == Storage::Dictionary;
-    size_t uncompressed = dictionary ? put_dictionary_page(dictionary->table, compress) : 0, text_size = 0;
+    size_t uncompressed = dictionary ? put_dictionary_page(dictionary->table) : 0, text_size = 0;
     const size_t data_start = position();
     Encoding encoding = kPlain;
     if (column.family == Family::Text) {
@@ -163,6 +161,7 @@ bool ParquetWriter::add(const Column& column, const Values& values, Storage stor
     }
     if (column.lengths && size_t(end - page_.data()) >= kListPageLimit) return false;
     levels_.encode(column, values);
+    const bool compress = storage == Storage::Lz4 || storage == Storage::Dictionary;
     uncompressed += put_data_page(values, encoding, end - page_.data(), compress);
     uncompressed_ += uncompressed;
 

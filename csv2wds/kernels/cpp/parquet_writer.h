@@ -49,8 +49,7 @@ class ParquetWriter {
 
   private:
     size_t position() const { return out_ - member_.bytes.get() - Member::kRecord; }
-    size_t compress_page(size_t size);
-    size_t put_dictionary_page(const ValueTable& table, bool compress);
+    size_t put_dictionary_page(const ValueTable& table);
     size_t put_data_page(const Values& values, int encoding, size_t size, bool compress);
 
     const Block& block_;
