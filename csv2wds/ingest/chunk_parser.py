@@ -139,13 +139,13 @@ class ChunkParser:
         return by_column
 
     def _gather_evidence(self, cells: Cells, traits: Mapping[int, Ints]) -> Evidence:
-        evidence = Evidence()
+        evidence, kept = Evidence(), cells.kept()
         declared = {column: each for column, each in cells.column_traits.items() if column not in self.inferred.fixed}
         for column, each in declared.items():
             row = int(arrays.present(cells.columns[column]).argmax()) if cells.row_count else 0
             evidence.of(column, cells.group).add(each, cells.row_count, cells.example(column, row))
         for column in traits.keys() - declared.keys():
-            rows = np.flatnonzero(cells.kept() & (traits[column] != Trait.MISSING))
+            rows = np.flatnonzero(kept & (traits[column] != Trait.MISSING))
             distinct = np.unique(traits[column][rows], return_index=True, return_counts=True)
             for each, first, count in zip(*(part.tolist() for part in distinct), strict=True):
                 evidence.of(column, cells.group).add(each, count, cells.example(column, int(rows[first])))
@@ -153,7 +153,7 @@ class ChunkParser:
             for column, array in cells.text_columns().items():
                 if column in self.inferred.evidence.escaped_nulls:
                     continue
-                if (found := arrays.among(array, ["\\N"]) & cells.kept()).any():
+                if (found := arrays.among(array, ["\\N"]) & kept).any():
                     evidence.escaped_nulls[column] = cells.example_in(int(found.argmax()), "\\N")
         return evidence
 

@@ -6,8 +6,9 @@ The third and last form is `SourceRows`, a table in the input's schema.
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,21 +22,7 @@ from csv2wds.ingest.filenames import Partitions
 from csv2wds.ingest.input import BadRow, Share, SourceRows
 from csv2wds.types import BYTES, column_type
 
-T = TypeVar("T")
-
 NO_TABLE = TableFormat(())  # the format of an empty file
-
-
-def lazily(compute: Callable[[], T]) -> Callable[[], T]:
-    """As `functools.cache`, which is slow to set up. Each chunk needs three of these, and seldom calls any."""
-    results: list[T] = []
-
-    def result() -> T:
-        if not results:
-            results.append(compute())
-        return results[0]
-
-    return result
 
 
 @dataclass(slots=True)
@@ -100,7 +87,7 @@ class Cells:
 
     def __post_init__(self) -> None:
         self.is_csv, self.group = self.chunks[0].table.format == "csv", self.chunks[0].table.group
-        self.row_lines = lazily(self.row_lines)
+        self.row_lines = cache(self.row_lines)
         self._chunk_starts = [0, *accumulate(0 if chunk.badly_quoted else chunk.line_count for chunk in self.chunks)]
 
     def add_partition_column(self, column: int, key: str) -> None:
@@ -159,7 +146,7 @@ class Cells:
             bad.setdefault(index, []).append(BadRow(chunks[index].file, line, reason, text))
         if self._rejected:
             table = table.filter(arrays.from_numpy(self.kept()))
-        sizes, rows_kept = [len(table)], lazily(lambda: np.flatnonzero(self.kept()))
+        sizes, rows_kept = [len(table)], cache(lambda: np.flatnonzero(self.kept()))
 
         def origin(row: int) -> tuple[str, int, str]:
             index, line = self._locate(int(self.row_lines()[row := rows_kept().item(row)]))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from csv2wds.ingest.csv.text import repair_utf8, with_final_newline
 from csv2wds.ingest.csv.types import InferredSchema, TypedParse
 from csv2wds.ingest.notices import Notices
 from csv2wds.ingest.options import CsvOptions
-from csv2wds.ingest.rows import BadLine, Cells, Chunk, ParsedColumns, lazily
+from csv2wds.ingest.rows import BadLine, Cells, Chunk, ParsedColumns
 from csv2wds.kernels.parse import ColumnRequest, ParsedChunk, ParseRequest, count_lines, parse_chunk
 from csv2wds.types import STRING
 
@@ -77,7 +77,7 @@ def read_cells(chunks: Sequence[Chunk], layout: CsvLayout, options: CsvOptions, 
     line_count = sum(chunk.line_count for chunk in chunks if not chunk.badly_quoted)
     plain = PlainRows(written, table.dialect)
     data, request = plain.data, _request_for(plain.dialect, layout.request)
-    sorted_rows = lazily(partial(_sort_rows, plain, table, options))
+    sorted_rows = cache(partial(_sort_rows, plain, table, options))
     bad: list[BadLine] = []
     empty: list[range] = []
     # Arrow fills every column for a blank line, so a chunk of little else could take any amount of memory.
